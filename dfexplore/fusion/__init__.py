@@ -1,0 +1,1 @@
+"""Fusion: policies made of named rules put components into groups, one group to a kernel."""
