@@ -1,0 +1,1 @@
+"""Builds, runs, times and checks kernels on an OpenCL device."""
