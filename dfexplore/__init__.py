@@ -15,14 +15,28 @@ __version__ = "0.1.0"
 
 # These load on first use, so that the engine imports quickly and without the UI's packages.
 _LAZY = {
+    "Policy": "dfexplore.fusion.policy",
+    "rules": "dfexplore.fusion.policy",
+    "illegal": "dfexplore.fusion.refusal",
+    "not_worth_it": "dfexplore.fusion.refusal",
+    "Schedule": "dfexplore.codegen.kernel",
     "from_onnx": "dfexplore.importers",
     "from_torch": "dfexplore.importers",
     "load": "dfexplore.storage",
+    "pointwise": "dfexplore.custom",
+    "template": "dfexplore.custom",
     "diff": "dfexplore.views.diff",
     "Explorer": "dfexplore.widgets",
 }
 
 if TYPE_CHECKING:
+    from dfexplore.custom import pointwise as pointwise
+    from dfexplore.custom import template as template
+    from dfexplore.codegen.kernel import Schedule as Schedule
+    from dfexplore.fusion import rules as rules
+    from dfexplore.fusion.policy import Policy as Policy
+    from dfexplore.fusion.refusal import illegal as illegal
+    from dfexplore.fusion.refusal import not_worth_it as not_worth_it
     from dfexplore.importers import from_onnx as from_onnx
     from dfexplore.importers import from_torch as from_torch
     from dfexplore.storage import load as load
