@@ -30,9 +30,9 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from dfexplore.codegen.kernel import Schedule as Schedule
     from dfexplore.custom import pointwise as pointwise
     from dfexplore.custom import template as template
-    from dfexplore.codegen.kernel import Schedule as Schedule
     from dfexplore.fusion import rules as rules
     from dfexplore.fusion.policy import Policy as Policy
     from dfexplore.fusion.refusal import illegal as illegal

@@ -3,13 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dfexplore import dtypes
+from dfexplore import dtypes, limits
 from dfexplore.errors import Error, unknown
-from dfexplore.formula.tensor import Tensor
+from dfexplore.formula.tensor import Shape, Tensor
+
+
+class Recipe(NamedTuple):
+    """How a random constant is drawn."""
+
+    seed: int
+    scale: float
+
+    def values(self, shape: Shape, dtype: str) -> np.ndarray:
+        """Normal floats with deviation `scale`, whole numbers from 0 to 9, or fair bools."""
+        random = np.random.default_rng(self.seed)
+        if dtype not in dtypes.FLOATS:
+            return random.integers(0, 2 if dtype == "bool" else 10, shape, dtype)
+        values = np.asarray(random.standard_normal(shape, np.float32))
+        with np.errstate(over="ignore"):
+            values *= np.float32(self.scale)
+            return values.astype(dtype, copy=False)
+
+
+def source_tensor(name: str, shape: Any, dtype: Any) -> Tensor:
+    """An input or a constant, from a shape and a dtype as a caller gives them."""
+    extents = list(shape) if np.iterable(shape) and not isinstance(shape, str) else [shape]
+    if not all(
+        isinstance(n, Integral) and not isinstance(n, bool) and int(n) >= 0 for n in extents
+    ):
+        raise Error(f"The shape of {name!r} must be whole numbers from 0 up, not {shape!r}.")
+    dtype = dtypes.parse(dtype)
+    try:
+        return Tensor(name, tuple(map(int, extents)), dtype)
+    except Error as error:
+        raise Error(f"{name!r} is too large: {error}.") from None
+
+
+def constant_tensor(name: str, values: Any, dtype: Any = None) -> Tensor:
+    """A constant that holds a copy of `values`. float64 becomes float32."""
+    label = f"Constant {name!r}"
+    array = as_array(label, values)
+    if dtype is None:
+        dtype = "float32" if array.dtype.name == "float64" else array.dtype
+    tensor = source_tensor(name, array.shape, dtype)
+    limits.require_memory(tensor.nbytes, label)
+    data = converted(label, array, tensor.dtype)
+    owner: Any = data
+    while isinstance(owner, np.ndarray) and owner.base is not None:
+        owner = owner.base
+    # Nobody can change `bytes`, so an imported model's weights need no second copy.
+    shared = np.may_share_memory(data, array) and not isinstance(owner, bytes)
+    tensor.data = data.copy() if shared or not data.size else data
+    return tensor
 
 
 def as_array(label: str, value: Any) -> np.ndarray:

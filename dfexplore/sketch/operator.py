@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import reprlib
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -65,6 +66,20 @@ class Parameter:
         is_literal = typing.get_origin(self.annotation) is Literal
         return typing.get_args(self.annotation) if is_literal else ()
 
+    @property
+    def expected(self) -> str:
+        """The allowed values, in words."""
+        if self.choices:
+            return f"one of {', '.join(map(repr, self.choices))}"
+        words = {Tensor: "a tensor", int: "a whole number", float: "a number", type(None): "None"}
+        words |= {bool: "True or False", tuple[Tensor, ...]: "a list of tensors"}
+        options = (words.get(option, "a tuple of numbers") for option in self.options)
+        return " or ".join(dict.fromkeys(options))
+
+    def accepts(self, value: Any) -> bool:
+        """Whether a value has one of the allowed types."""
+        return _fits(value, self.annotation)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operator:
@@ -94,10 +109,15 @@ class Operator:
     @property
     def attributes(self) -> dict[str, Any]:
         """The arguments that are not tensors and differ from their defaults."""
+        return {name: value for name, value in self.given.items() if not any(tensors_in(value))}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The arguments that a call has to spell out: those that differ from their defaults."""
         return {
             p.name: value
             for p, value in zip(self.definition.parameters, self.arguments.values(), strict=True)
-            if not any(tensors_in(value)) and (p.required or value != p.default)
+            if p.required or not _same(value, p.default)
         }
 
     def __repr__(self) -> str:
@@ -112,6 +132,9 @@ REGISTRY: dict[str, Definition] = {}
 
 class Definition:
     """An operator: call it to add it to the sketch of its operands."""
+
+    trusted = True
+    """False while it holds OpenCL from a file that the user has not allowed to run."""
 
     def __init__(self, build: Callable[..., Any], kind: Kind, category: str) -> None:
         functools.update_wrapper(self, build)
@@ -130,12 +153,16 @@ class Definition:
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
+    @property
+    def returns_several(self) -> bool:
+        """Whether a call gives a tuple of tensors."""
+        return bool(self.signature.return_annotation == tuple[Tensor, ...])
+
     def create(self, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
         """Adds the operator and returns its result. A refusal leaves the sketch unchanged."""
         sketch, operator = self.draft(*args, name=name, **kwargs)
         sketch.add(operator)
-        several = self.signature.return_annotation == tuple[Tensor, ...]
-        return operator.results if several else operator.results[0]
+        return operator.results if self.returns_several else operator.results[0]
 
     __call__ = create
 
@@ -188,8 +215,9 @@ class Definition:
         arguments = {}
         for parameter in self.parameters:
             value = _plain(bound.arguments[parameter.name], parameter, sketch)
-            if not _fits(value, parameter.annotation):
-                raise Error(f"{parameter.name} must be {_expected(parameter)}, not {value!r}")
+            if not parameter.accepts(value):
+                shown = reprlib.repr(value)
+                raise Error(f"{parameter.name} must be {parameter.expected}, not {shown}")
             arguments[parameter.name] = value
         return arguments
 
@@ -211,6 +239,13 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, tuple | list):
         for item in value:
             yield from tensors_in(item)
+
+
+def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
+    """An argument with `function` applied to each tensor in it."""
+    if isinstance(value, tuple):
+        return tuple(map_tensors(item, function) for item in value)
+    return function(value) if isinstance(value, Tensor) else value
 
 
 def _steps(results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -239,6 +274,8 @@ def _plain(value: Any, parameter: Parameter, sketch: Sketch) -> Any:
         return tuple(_plain(item, parameter, sketch) for item in value)
     if isinstance(value, np.dtype | type):
         return np.dtype(value).name
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise Error(f"{parameter.name} is a whole number beyond 64 bits")
     return value
 
 
@@ -253,10 +290,6 @@ def _fits(value: Any, annotation: Any) -> bool:
     return isinstance(value, (int, float) if annotation is float else annotation)
 
 
-def _expected(parameter: Parameter) -> str:
-    if parameter.choices:
-        return f"one of {', '.join(map(repr, parameter.choices))}"
-    words = {Tensor: "a tensor", int: "a whole number", float: "a number", type(None): "None"}
-    words |= {bool: "True or False", tuple[Tensor, ...]: "a list of tensors"}
-    options = (words.get(option, "a tuple of numbers") for option in parameter.options)
-    return " or ".join(dict.fromkeys(options))
+def _same(value: Any, default: Any) -> bool:
+    """Equality that tells -0.0 from 0."""
+    return bool(value == default and (value != 0 or np.signbit(value) == np.signbit(default)))

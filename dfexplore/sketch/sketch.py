@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
+import copy
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dfexplore import dtypes, limits
+from dfexplore import limits
 from dfexplore.display import Displayable, plural
 from dfexplore.errors import Error, unknown
-from dfexplore.formula.tensor import Shape, Tensor, define
-from dfexplore.sketch import acl
-from dfexplore.sketch.arrays import as_array, converted
-from dfexplore.sketch.operator import Definition, Kind, Operator
-from dfexplore.sketch.workload import Workload
+from dfexplore.formula.tensor import Tensor
+from dfexplore.sketch import acl, editing
+from dfexplore.sketch.arrays import Recipe, constant_tensor, source_tensor
+from dfexplore.sketch.operator import Kind, Operator
+from dfexplore.sketch.workload import OUTPUT, Workload, output
 
 if TYPE_CHECKING:
     from dfexplore.fusion.plan import Plan
     from dfexplore.fusion.policy import Policy
-
-
-def output(x: Tensor) -> Tensor:
-    """Hands a tensor to the caller."""
-    return define(x.shape, x.dtype, x.at)
-
-
-OUTPUT = Definition(output, Kind.OUTPUT, "output")
 
 
 class Sketch(Displayable):
@@ -43,33 +39,54 @@ class Sketch(Displayable):
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
+        self.observers: list[Callable[[], None]] = []
+        """Each is called after every change."""
+        self._transactions = 0
+        self._renamed: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
+        self._clear()
+
+    def _clear(self) -> None:
         self.inputs: dict[str, Tensor] = {}
         self.constants: dict[str, Tensor] = {}
         self.operators: list[Operator] = []
         self.outputs: dict[str, Tensor] = {}
-        self.observers: list[Callable[[], None]] = []
-        """Each is called after every change."""
+        self.recipes: dict[str, Recipe] = {}
+        self.aliases: dict[str, Tensor] = {}
         self._tensors: dict[str, Tensor] = {}
         self._names: set[str] = set()
+        self._stored: dict[Tensor, Tensor] = {}  # each output's buffer, and what it is a copy of
         self._counts: dict[str, int] = {}
         self._open_kernel: list[Operator] = []
 
     def input(self, name: str, shape: Sequence[int] | int, dtype: Any = "float32") -> Tensor:
         """Adds a tensor that the caller supplies on each run. Images are NHWC."""
-        tensor = Tensor(self.checked_name(name), _checked_shape(name, shape), dtypes.parse(dtype))
-        return self._add_source(self.inputs, tensor)
+        return self.add_source(source_tensor(name, shape, dtype))
 
     def constant(self, name: str, values: Any, dtype: Any = None) -> Tensor:
         """Adds a copy of an array, such as weights. float64 values become float32."""
-        label = f"Constant {self.checked_name(name)!r}"
-        array = as_array(label, values)
-        if dtype is None:
-            dtype = "float32" if array.dtype.name == "float64" else array.dtype
-        data = converted(label, array, dtypes.parse(dtype))
-        if np.may_share_memory(data, array):
-            data = data.copy()
-        data.flags.writeable = False
-        return self._add_source(self.constants, Tensor(name, data.shape, data.dtype.name, data))
+        return self.add_source(constant_tensor(self.checked_name(name), values, dtype))
+
+    def random_constant(
+        self,
+        name: str,
+        shape: Sequence[int] | int,
+        dtype: Any = "float32",
+        *,
+        seed: int | None = None,
+        scale: float = 1.0,
+    ) -> Tensor:
+        """Adds weights drawn from a normal distribution with deviation `scale`.
+
+        The seed follows from the name unless it is given. Integers are drawn from 0 to 9.
+        """
+        tensor = source_tensor(self.checked_name(name), shape, dtype)
+        seed = zlib.crc32(name.encode()) if seed is None else seed
+        if not (isinstance(seed, Integral) and seed >= 0 and isinstance(scale, Real)):
+            raise Error(f"{name!r} needs a whole seed from 0 up, and a number as its scale.")
+        limits.require_memory(tensor.size * 4 + tensor.nbytes, f"Constant {name!r}")
+        recipe = Recipe(int(seed), float(scale))
+        tensor.data = recipe.values(tensor.shape, tensor.dtype)
+        return self.add_source(tensor, recipe)
 
     def output(self, name: str, tensor: Tensor | str) -> Tensor:
         """Makes a tensor a result of the workload, under `name`."""
@@ -78,7 +95,7 @@ class Sketch(Displayable):
             raise Error(f"There is already an output {name!r}; choose another name.")
         source = stored = self.tensor(tensor)
         # An output needs a buffer of its own, so inputs and repeated outputs are copied.
-        if source.formula is None or source in self.outputs.values():
+        if source.formula is None or source in self._stored:
             stored = output(source)
             stored.name = self.free_name(f"{name}_copy")
         steps = () if stored is source else (stored,)
@@ -90,17 +107,55 @@ class Sketch(Displayable):
         if isinstance(key, Tensor):
             if key.sketch is not self:
                 raise Error(f"`{key.name}` belongs to another sketch.")
-            key = key.name
+            if self._tensors.get(key.name) is key:
+                return key
+            name = self._renamed.get(key, self._stored.get(key, key).name)
+            if name not in self._tensors:
+                raise Error(f"`{key.name}` is no longer in the sketch.")
+            return self._tensors[name]
         if not isinstance(key, str):
             raise Error(f"Expected a tensor or its name, not {type(key).__name__}.")
-        if key not in self._tensors and key not in self.outputs:
-            raise unknown("tensor", key, self._tensors)
-        return self._tensors.get(key) or self.outputs[key]
+        if key in self._tensors:
+            return self._tensors[key]
+        if key in self.outputs:
+            return self._stored[self.outputs[key]]
+        if key in self.aliases:
+            return self.aliases[key]
+        raise unknown("tensor", key, self._tensors)
+
+    def alias(self, name: str, tensor: Tensor | str) -> None:
+        """Gives a tensor a further name to be found by. Real names come first."""
+        _check_text(name)
+        self.aliases[name] = self.tensor(tensor)
+
+    def operator(self, key: Operator | Tensor | str) -> Operator:
+        """The operator with this name or this result; an output, if no other has the name."""
+        name = key.name if isinstance(key, Operator) else key
+        found = [op for op in self.operators if op.name == name]
+        if isinstance(key, Operator):
+            found = [op for op in found if (op.kind is Kind.OUTPUT) == (key.kind is Kind.OUTPUT)]
+        elif isinstance(key, Tensor) or (not found and key in self._tensors):
+            tensor = self.tensor(key)
+            found = [op for op in self.operators if tensor in op.results]
+        if not found:
+            raise unknown("operator", name, dict.fromkeys(op.name for op in self.operators))
+        return min(found, key=lambda op: op.kind is Kind.OUTPUT)
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         """Inputs, constants and operators' results, by name."""
         return dict(self._tensors)
+
+    edit = editing.edit
+    rewire = editing.rewire
+    rename = editing.rename
+    delete = editing.delete
+    remove_output = editing.remove_output
+    edit_input = editing.edit_input
+    reshape_inputs = editing.reshape_inputs
+    edit_constant = editing.edit_constant
+    prune = editing.prune
+    restore = editing.restore
 
     def fuse(
         self,
@@ -132,15 +187,66 @@ class Sketch(Displayable):
 
         save(self, path)
 
+    def to_python(self, constants_from: str = "workload.dfx") -> str:
+        """A script that builds this sketch again.
+
+        It reads constants that are neither small nor random from the file `constants_from`,
+        which `sketch.save` writes.
+        """
+        from dfexplore.storage.script import to_python
+
+        return to_python(self.snapshot(), constants_from)
+
+    def trust(self) -> None:
+        """Allows the OpenCL of template operators that came from a file to run."""
+        for definition in self.snapshot().untrusted:
+            definition.trusted = True
+        self.changed()
+
+    @classmethod
+    def from_workload(cls, workload: Workload) -> Sketch:
+        """A new sketch that holds a snapshot's workload."""
+        sketch = cls()
+        sketch.restore(workload)
+        return sketch
+
+    def copy(self) -> Sketch:
+        """A sketch with the same workload, to change without changing this one."""
+        return self.from_workload(self.snapshot())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Makes the changes in a `with` block one change: all of them happen, or none."""
+        before = {key: copy.copy(value) for key, value in vars(self).items() if key != "observers"}
+        self._transactions += 1
+        try:
+            yield
+        except BaseException:
+            vars(self).update(before)
+            raise
+        self._transactions -= 1
+        self.changed()
+
     def snapshot(self) -> Workload:
         """The workload as it stands. Later changes to the sketch leave it as it is."""
-        inputs, constants, outputs = dict(self.inputs), dict(self.constants), dict(self.outputs)
-        return Workload(inputs, constants, tuple(self.operators), outputs, self.strict)
+        return Workload(
+            dict(self.inputs),
+            dict(self.constants),
+            tuple(self.operators),
+            dict(self.outputs),
+            self.strict,
+            dict(self.recipes),
+            dict(self.aliases),
+        )
 
     def add(self, operator: Operator) -> None:
         """Adds an operator that `Definition.draft` made."""
         if len(self.operators) >= limits.MAX_OPERATORS:
             raise Error(f"A sketch holds at most {limits.MAX_OPERATORS:,} operators.")
+        if len(self._names) + len(operator.steps) > limits.MAX_TENSORS:
+            raise Error(f"A sketch holds at most {limits.MAX_TENSORS:,} tensors.")
+        if operator.kind is not Kind.OUTPUT:
+            self.checked_name(operator.name)
         for step in operator.steps:
             self.checked_name(step.name)
         refusal = self.acl_refusal(operator)
@@ -156,6 +262,7 @@ class Sketch(Displayable):
             self._names.add(step.name)
         if operator.kind is Kind.OUTPUT:
             self.outputs[operator.name] = (operator.results or operator.inputs)[0]
+            self._stored[self.outputs[operator.name]] = operator.inputs[0]
         else:
             self._names.add(operator.name)
             self._tensors.update({result.name: result for result in operator.results})
@@ -186,10 +293,17 @@ class Sketch(Displayable):
 
     def changed(self) -> None:
         """Tells the observers."""
-        for observer in list(self.observers):
+        for observer in [] if self._transactions else list(self.observers):
             observer()
 
-    def _add_source(self, table: dict[str, Tensor], tensor: Tensor) -> Tensor:
+    def add_source(self, tensor: Tensor, recipe: Recipe | None = None) -> Tensor:
+        """Adds an input, or a constant whose array nobody else writes to."""
+        self.checked_name(tensor.name)
+        table = self.inputs if tensor.data is None else self.constants
+        if tensor.data is not None:
+            tensor.data.flags.writeable = False
+        if recipe is not None:
+            self.recipes[tensor.name] = recipe
         tensor.sketch = self
         table[tensor.name] = self._tensors[tensor.name] = tensor
         self._names.add(tensor.name)
@@ -209,10 +323,5 @@ class Sketch(Displayable):
 def _check_text(name: Any) -> None:
     if not isinstance(name, str) or not name:
         raise Error(f"A name must be a non-empty string, not {name!r}.")
-
-
-def _checked_shape(name: str, shape: Any) -> Shape:
-    extents = list(shape) if np.iterable(shape) and not isinstance(shape, str) else [shape]
-    if not all(isinstance(n, Integral) and not isinstance(n, bool) and n >= 0 for n in extents):
-        raise Error(f"The shape of {name!r} must be whole numbers from 0 up, not {shape!r}.")
-    return tuple(map(int, extents))
+    if name.encode(errors="replace").decode() != name:
+        raise Error(f"The name {name!r} holds half a surrogate pair, which is not text.")
