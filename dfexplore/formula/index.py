@@ -290,8 +290,10 @@ def _divide(index: Index, divisor: int) -> Index:
         return whole
     if found := _factor_out(rest, divisor):
         return whole + found[1] // (divisor // found[0])
-    if isinstance(rest, Quotient):
-        return whole + rest.operand // (rest.divisor * divisor)
+    for atom, factor in rest.terms:
+        if isinstance(atom, Quotient) and factor == 1:  # (a + x / d) / n is (a d + x) / (d n)
+            scaled = (rest - atom) * atom.divisor + atom.operand
+            return whole + scaled // (atom.divisor * divisor)
     if isinstance(rest, Remainder) and rest.divisor % divisor == 0:
         return whole + rest.operand // divisor % (rest.divisor // divisor)
     return whole + Quotient(rest, divisor)

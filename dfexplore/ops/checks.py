@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,12 +42,13 @@ def broadcast(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
     if len(set(shapes)) == 1:
         return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    from_last = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    sizes = [set(along_axis) - {1} for along_axis in from_last]
+    if any(len(found) > 1 for found in sizes):
         listed = " and ".join(map(str, shapes))
         problem = f"shapes {listed} do not broadcast: counted from the last axis, sizes must be"
-        raise Error(f"{problem} equal or 1; use ops.reshape to line them up") from None
+        raise Error(f"{problem} equal or 1; use ops.reshape to line them up")
+    return tuple(max(found, default=1) for found in reversed(sizes))
 
 
 def checked_axis(axis: int, rank: int) -> int:

@@ -286,11 +286,11 @@ def gelu(x: Expr, approximate: Literal["none", "tanh"] = "none") -> Expr:
 def clamp(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:
     """x held between min and max; either may be left out. NaN stays NaN."""
     dtype = common_dtype(x, allowed=dtypes.NUMBERS)
+    require(min == min and max == max, "a bound is NaN; pass None to leave it out")
     require(min is None or max is None or min <= max, f"min {min} must not be above max {max}")
     lowest, highest = dtypes.value_range(dtype)
     low = None if min is None or min <= lowest else literal(min, dtype)
     high = None if max is None or max >= highest else literal(max, dtype)
-    require(min == min and max == max, "a bound is NaN")
     return define(x.shape, dtype, lambda *i: _clamped(x.at(*i), low, high))
 
 

@@ -32,7 +32,7 @@ def pool2d(
     dtype = common_dtype(x, allowed=dtypes.NUMBERS if mode == "max" else dtypes.FLOATS)
     down, across = slides(x, size, pad, stride, dilation, ceil_mode)
     require(
-        all(max(s.before, s.after) < s.span and s.extent for s in (down, across)),
+        down.always_meets_image and across.always_meets_image,
         "a window would lie wholly in the padding; use less padding than the window's size",
     )
     image = padded_image(x, down, across, dtypes.value_range(dtype)[0] if mode == "max" else 0)
@@ -58,7 +58,10 @@ def pool2d(
 def local_response_norm(
     x: Tensor, size: int = 5, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """x / (k + alpha * the mean square of `size` neighbouring channels) ** beta; channels last."""
+    """x / (k + alpha * the mean square of `size` neighbouring channels) ** beta.
+
+    Channels are the last axis. An even size reaches one channel further up than down, as in ONNX.
+    """
     dtype = common_dtype(x, allowed=dtypes.FLOATS)
     require(x.ndim and size > 0, "it needs a channel axis and a size from 1 up")
 

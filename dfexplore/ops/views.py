@@ -6,9 +6,11 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
+from numbers import Integral
+from types import EllipsisType, NoneType
 from typing import Any, Literal
 
-from dfexplore import dtypes
+from dfexplore import dtypes, limits
 from dfexplore.formula import index as ix
 from dfexplore.formula.expr import Bound, Expr
 from dfexplore.formula.functions import guard, lookup
@@ -124,7 +126,8 @@ def slice(x: Tensor, starts: Ends, stops: Ends, axes: Axes = None, steps: Ends =
 def split(x: Tensor, sections: int | tuple[int, ...], axis: int = 0) -> tuple[Tensor, ...]:
     """x in a number of equal parts, or in parts of the listed sizes."""
     axis = checked_axis(axis, x.ndim)
-    extent = x.shape[axis]
+    extent, count = x.shape[axis], sections if isinstance(sections, int) else len(sections)
+    require(count <= limits.MAX_PARTS, f"{count:,} parts exceed the limit of {limits.MAX_PARTS:,}")
     if isinstance(sections, int):
         divides = 0 < sections <= max(extent, 1) and extent % sections == 0
         require(divides, f"{extent} does not divide into {sections} parts; list their sizes")
@@ -138,8 +141,9 @@ def split(x: Tensor, sections: int | tuple[int, ...], axis: int = 0) -> tuple[Te
 
 @view
 def expand(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """x broadcast against a shape."""
-    return define(broadcast(x.shape, shape), x.dtype, x.at)
+    """x broadcast against a shape. A size of -1 keeps x's."""
+    require(min(shape, default=0) >= -1, f"shape {shape} has a negative size")
+    return define(broadcast(x.shape, tuple(map(abs, shape))), x.dtype, x.at)
 
 
 @view
@@ -162,6 +166,7 @@ def pad(
     """x with `(before, after)` more elements on each axis, as `numpy.pad` does."""
     given: Any = (pad_width, pad_width) if isinstance(pad_width, int) else pad_width
     widths = [given] * x.ndim if given and isinstance(given[0], int) else list(given)
+    widths = widths * x.ndim if len(widths) == 1 else widths
     fits = len(widths) == x.ndim and all(len(w) == 2 and min(w) >= 0 for w in widths)
     require(fits, f"pad_width needs a (before, after) pair from 0 up for each of {x.ndim} axes")
     if mode == "constant":
@@ -221,18 +226,28 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 
 def subscript(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`, for whole numbers, slices and `...`."""
+    """`x[key]`, for whole numbers, slices, None and `...`."""
     items = list(key) if isinstance(key, tuple) else [key]
-    if ... in items:
-        at = items.index(...)
-        items[at : at + 1] = [builtins.slice(None)] * (x.ndim - len(items) + 1)
-    plain = all(isinstance(item, int | builtins.slice) for item in items)
-    require(plain and len(items) <= x.ndim, f"`{x.name}` {x.shape} cannot be indexed by {key!r}.")
-    dropped = [axis for axis, item in enumerate(items) if isinstance(item, int)]
-    for axis in dropped:
-        item, extent = items[axis], x.shape[axis]
-        require(-extent <= item < extent, f"Index {item} is out of range for `{x.name}` {x.shape}.")
-        items[axis] = builtins.slice(item, item + 1 or None)
-    starts, stops, steps = ([getattr(s, end) for s in items] for end in ("start", "stop", "step"))
-    result = slice(x, starts, stops, steps=steps)
-    return squeeze(result, dropped) if dropped else result
+    kinds = (Integral, builtins.slice, NoneType, EllipsisType)
+    require(
+        all(isinstance(item, kinds) and not isinstance(item, bool) for item in items),
+        f"`{x.name}` takes whole numbers, slices, None and ... as indices; see ops.gather.",
+    )
+    unnamed = x.ndim - sum(item not in (None, ...) for item in items)
+    fits = unnamed >= 0 and items.count(...) < 2
+    require(fits, f"`{x.name}` {x.shape} cannot be indexed by {key!r}.")
+    at = items.index(...) if ... in items else len(items)
+    items[at : at + 1] = [builtins.slice(None)] * unnamed
+    per_axis = [item for item in items if item is not None]
+    for axis, (item, extent) in enumerate(zip(per_axis, x.shape, strict=True)):
+        if not isinstance(item, builtins.slice):
+            inside = -extent <= item < extent
+            require(inside, f"Index {item} is out of range for `{x.name}` {x.shape}.")
+            per_axis[axis] = builtins.slice(item, int(item) + 1 or None)
+    if any(item != builtins.slice(None) for item in per_axis):
+        ends = ([getattr(item, end) for item in per_axis] for end in ("start", "stop", "step"))
+        x = slice(x, next(ends), next(ends), steps=next(ends))
+    extents = iter(x.shape)
+    sizes = [(1 if item is None else next(extents), item) for item in items]
+    shape = tuple(size for size, item in sizes if not isinstance(item, Integral))
+    return x if shape == x.shape else reshape(x, shape)

@@ -36,6 +36,17 @@ class Slide(NamedTuple):
         partial = room % self.stride and count * self.stride < self.before + self.extent
         return count + 1 if self.ceil and partial else count
 
+    @property
+    def always_meets_image(self) -> bool:
+        """Whether every window has a tap on a cell of the image."""
+        if max(self.before, self.after) >= self.span or not self.extent:
+            return False
+        if self.dilation <= self.extent:
+            return True
+        # Taps this far apart may straddle the image. Where they fall repeats within `dilation`.
+        steps = range(min(self.steps, self.dilation))
+        return all((n * self.stride - self.before) % self.dilation < self.extent for n in steps)
+
     def cell(self, step: Index, tap: Index | int) -> Index:
         """Where a tap falls in the padded image."""
         return step * self.stride + tap * self.dilation

@@ -1,0 +1,1 @@
+"""What every operator should give, and how far rounding may move it. Imports no dfexplore."""

@@ -1,0 +1,1 @@
+"""Seeded random workloads, each with one way to compile it. `tests/campaign.py` runs many."""
