@@ -30,6 +30,7 @@ from dfexplore.sketch.operator import Kind, operator
 
 view = operator(Kind.COMPLEX, "view")
 Ends = int | tuple[int | None, ...] | None
+PIECES_PER_COMPONENT = 32  # a component must fit one kernel, and devices take about 128 arguments
 
 
 def reshaped(x: Tensor, shape: Sequence[int], name: str = "") -> Tensor:
@@ -49,11 +50,11 @@ def padded(x: Tensor, widths: Sequence[tuple[int, int]], value: float, name: str
     return define(shape, x.dtype, element, name)
 
 
-def _picked(x: Tensor, ranges: Sequence[range]) -> Tensor:
+def _picked(x: Tensor, ranges: Sequence[range], part: str = "") -> Tensor:
     def element(*position: Index) -> Expr:
         return x.at(*(i * r.step + r.start for i, r in zip(position, ranges, strict=True)))
 
-    return define([len(r) for r in ranges], x.dtype, element)
+    return define([len(r) for r in ranges], x.dtype, element, part=part)
 
 
 def _replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
@@ -136,7 +137,9 @@ def split(x: Tensor, sections: int | tuple[int, ...], axis: int = 0) -> tuple[Te
     require(fits, f"the sizes {sections} must add up to {extent}")
     whole = [range(n) for n in x.shape]
     edges = itertools.pairwise(itertools.accumulate(sections, initial=0))
-    return tuple(_picked(x, _replaced(whole, axis, range(*edge))) for edge in edges)
+    batched = count > PIECES_PER_COMPONENT
+    parts = (f"batch{n // PIECES_PER_COMPONENT}" if batched else "" for n in range(count))
+    return tuple(_picked(x, _replaced(whole, axis, range(*edge)), next(parts)) for edge in edges)
 
 
 @view
@@ -190,10 +193,18 @@ def pad(
 @view
 def concat(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
     """The tensors joined along an axis."""
-    dtype, first = common_dtype(*tensors), tensors[0]
-    axis = checked_axis(axis, first.ndim)
+    common_dtype(*tensors)
+    axis = checked_axis(axis, tensors[0].ndim)
     others = {(t.ndim, _replaced(t.shape, axis)) for t in tensors}
     require(len(others) == 1, f"the shapes must agree on every axis but {axis}")
+    pieces, names = list(tensors), (f"batch{n}" for n in itertools.count())
+    while len(pieces) > PIECES_PER_COMPONENT:
+        firsts = range(0, len(pieces), PIECES_PER_COMPONENT)
+        pieces = [_joined(pieces[n : n + PIECES_PER_COMPONENT], axis, next(names)) for n in firsts]
+    return _joined(pieces, axis, part="join" if len(pieces) < len(tensors) else "")
+
+
+def _joined(tensors: Sequence[Tensor], axis: int, name: str = "", part: str = "") -> Tensor:
     starts = list(itertools.accumulate((t.shape[axis] for t in tensors), initial=0))
 
     def among(position: Sequence[Index], low: int, high: int) -> Expr:
@@ -204,8 +215,8 @@ def concat(tensors: tuple[Tensor, ...], axis: int = 0) -> Tensor:
         in_first_half = Bound(position[axis], 0, starts[middle])
         return guard([in_first_half], among(position, low, middle), among(position, middle, high))
 
-    shape = _replaced(first.shape, axis, starts[-1])
-    return define(shape, dtype, lambda *i: among(i, 0, len(tensors)))
+    shape = _replaced(tensors[0].shape, axis, starts[-1])
+    return define(shape, tensors[0].dtype, lambda *i: among(i, 0, len(tensors)), name, part or name)
 
 
 @view

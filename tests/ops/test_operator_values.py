@@ -10,8 +10,9 @@ from random_graphs.moves import MOVES
 
 import dfexplore as dfx
 from dfexplore import dtypes, ops
+from dfexplore.components import ComponentGraph
 
-BUILT_IN = sorted(ops.REGISTRY)
+BUILT_IN = sorted(name for name, d in ops.REGISTRY.items() if d.category != "custom")
 
 
 def evaluated(build, *arrays):
@@ -48,6 +49,17 @@ def test_every_cast_at_the_edges_of_every_type(source, policy):
         actual = evaluated(lambda t, dtype=dtype: ops.cast(t, dtype, policy), x.value)
         expected = bounds.apply("cast", x, dtype=dtype, policy=policy).value
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("count", [32, 33, 1100])
+def test_many_pieces_come_in_components_that_fit_a_kernel(count):
+    sketch, array = dfx.Sketch(), np.arange(count * 2, dtype=np.float32)
+    pieces = ops.split(sketch.input("x", array.shape), count)
+    sketch.output("y", ops.concat(pieces[::-1]))
+    expected = array.reshape(-1, 2)[::-1].ravel()
+    np.testing.assert_array_equal(sketch.reference({"x": array})["y"], expected)
+    components = ComponentGraph(sketch.snapshot()).components
+    assert max(len(c.inputs) + len(c.results) for c in components) == 33
 
 
 def floats(*values):
