@@ -47,7 +47,7 @@ def cost_model(candidate: Candidate) -> Refusal | None:
 def one_chain(candidate: Candidate) -> Refusal | None:
     """A component continues one chain, and two chains never join."""
     held = [c for c in candidate.consumers if c.kind is not Kind.OUTPUT]
-    if held[0] is candidate.consumer:
+    if not held or held[0] is candidate.consumer:
         return None
     reason = f"`{candidate.consumer.name}` already continues the chain of `{held[0].name}`"
     return illegal(f"{reason}, so `{candidate.producer.name}` would be a branch.", TRY_AUTO)
