@@ -72,10 +72,13 @@ class Worker:
         self.served += 1
         # A faulty kernel may have written anywhere in the process's memory.
         if fault or self.served % CASES_PER_PROCESS == 0:
-            self.process.kill()
-            self.process.join()
-            self.process = None
+            self.stop()
         return skeletons, fault
+
+    def stop(self):
+        self.process.kill()
+        self.process.join()
+        self.process = None
 
 
 def kind_of(fault):
