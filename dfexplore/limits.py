@@ -11,6 +11,8 @@ from dfexplore.errors import Error
 MAX_RANK = 8
 MAX_OPERATORS = 200_000
 MAX_TENSORS = 1_000_000
+MAX_FORMULA_NODES = 5_000_000
+"""Reads, numbers and functions in all the formulas of a sketch."""
 MAX_ELEMENTS = 2**40
 MAX_PARTS = 4096
 """Results of one operator."""

@@ -63,13 +63,13 @@ def rename(sketch: Sketch, old: Part, new: str) -> None:
         recipes = {new if n == part.name else n: recipe for n, recipe in workload.recipes.items()}
         renamed = replace(part, name=new)
         _rebuild(sketch, replace(workload, recipes=recipes), sources={part: renamed})
-        sketch._renamed[part] = new
+        _follow(sketch, {part: new})
         return
     if part.kind is not Kind.OUTPUT:
         sketch.checked_name(new)
     _rebuild(sketch, workload, operators={part: replace(part, name=new)})
     if part.kind is not Kind.OUTPUT:
-        sketch._renamed.update({t: new + t.name.removeprefix(part.name) for t in part.results})
+        _follow(sketch, {t: new + t.name.removeprefix(part.name) for t in part.results})
 
 
 def delete(sketch: Sketch, part: Part, cascade: bool = False) -> None:
@@ -227,6 +227,13 @@ def _after_its_inputs(
                 )
             end = position
     return (*sorted(operators[:end], key=late.__contains__), *operators[end:])
+
+
+def _follow(sketch: Sketch, renamed: Mapping[Tensor, str]) -> None:
+    """Lets the user's variables find their tensors under the new names."""
+    names = {tensor.name: name for tensor, name in renamed.items()}
+    earlier = {tensor: names[name] for tensor, name in sketch._renamed.items() if name in names}
+    sketch._renamed.update({**earlier, **renamed})
 
 
 def _looked_up(sketch: Sketch, value: Any) -> Any:

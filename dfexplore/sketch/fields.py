@@ -59,8 +59,11 @@ def parse_argument(parameter: Parameter, text: str, sketch: Sketch | None = None
     return _attribute(parameter, text)
 
 
-def format_argument(value: Any) -> str:
-    """An argument as the text that `parse_argument` reads back."""
+def format_argument(value: Any, sketch: Sketch | None = None) -> str:
+    """An argument as the text that `parse_argument` reads back, given the same sketch."""
+    # ONNX models have tensors called "1", and a name wins over a number.
+    if type(value) in (int, float) and sketch is not None and str(value) in sketch.tensors:
+        return f"'{value}'"
     if isinstance(value, Tensor):
         return value.name
     if isinstance(value, tuple) and value and isinstance(value[0], Tensor):
@@ -71,7 +74,7 @@ def format_argument(value: Any) -> str:
         return line.getvalue()
     if isinstance(value, tuple) and len(value) > 1:
         return ", ".join(map(repr, value))
-    return str(value)
+    return "" if value is None else str(value)
 
 
 def _attribute(parameter: Parameter, text: str) -> Any:
@@ -79,7 +82,7 @@ def _attribute(parameter: Parameter, text: str) -> Any:
     try:
         plain = _normal(text).lower()
         if parameter.choices:
-            value = re.sub(r"^(np|numpy|torch)\.", "", plain.strip("'\"")).replace(" ", "_")
+            value = re.sub(r"^(np|numpy|torch)\.", "", plain).replace(" ", "_")
         else:
             value = _numbers(plain)
     except Error as error:
@@ -112,7 +115,8 @@ def _tensors(parameter: Parameter, text: str, sketch: Sketch | None) -> Any:
         try:
             return _attribute(parameter, text)
         except Error:
-            pass  # then it is a name
+            if re.fullmatch(r"[-\d\s,.]+", text) and parameter.accepts(0.5):
+                raise
     return tensor(text)
 
 
@@ -123,7 +127,7 @@ def _normal(text: str) -> str:
     # Normalizing would turn 56² into 562.
     if raised := re.search("[²³¹⁰-₟]", text):
         raise Error(f"{raised[0]!r} is not a digit; write the number out")
-    return unicodedata.normalize("NFKC", text).translate(_LOOKALIKES).strip()
+    return unicodedata.normalize("NFKC", text).translate(_LOOKALIKES).strip().strip("'\"")
 
 
 def _numbers(text: str) -> Any:

@@ -287,6 +287,8 @@ def _fits(value: Any, annotation: Any) -> bool:
         return isinstance(value, str) and value in inner
     if origin is tuple:
         return isinstance(value, tuple) and all(_fits(item, inner[0]) for item in value)
+    if annotation is int and isinstance(value, bool):
+        return False
     return isinstance(value, (int, float) if annotation is float else annotation)
 
 

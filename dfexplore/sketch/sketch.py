@@ -55,6 +55,7 @@ class Sketch(Displayable):
         self._tensors: dict[str, Tensor] = {}
         self._names: set[str] = set()
         self._stored: dict[Tensor, Tensor] = {}  # each output's buffer, and what it is a copy of
+        self._nodes = 0
         self._counts: dict[str, int] = {}
         self._open_kernel: list[Operator] = []
 
@@ -109,10 +110,10 @@ class Sketch(Displayable):
                 raise Error(f"`{key.name}` belongs to another sketch.")
             if self._tensors.get(key.name) is key:
                 return key
-            name = self._renamed.get(key, self._stored.get(key, key).name)
-            if name not in self._tensors:
-                raise Error(f"`{key.name}` is no longer in the sketch.")
-            return self._tensors[name]
+            for name in (self._renamed.get(key), self._stored.get(key, key).name):
+                if name in self._tensors:
+                    return self._tensors[name]
+            raise Error(f"`{key.name}` is no longer in the sketch.")
         if not isinstance(key, str):
             raise Error(f"Expected a tensor or its name, not {type(key).__name__}.")
         if key in self._tensors:
@@ -245,6 +246,9 @@ class Sketch(Displayable):
             raise Error(f"A sketch holds at most {limits.MAX_OPERATORS:,} operators.")
         if len(self._names) + len(operator.steps) > limits.MAX_TENSORS:
             raise Error(f"A sketch holds at most {limits.MAX_TENSORS:,} tensors.")
+        nodes = self._nodes + sum(len(t.formula.nodes) for t in operator.steps if t.formula)
+        if nodes > limits.MAX_FORMULA_NODES:
+            raise Error(f"A sketch's formulas hold at most {limits.MAX_FORMULA_NODES:,} nodes.")
         if operator.kind is not Kind.OUTPUT:
             self.checked_name(operator.name)
         for step in operator.steps:
@@ -257,6 +261,7 @@ class Sketch(Displayable):
         if refusal is None or not self._open_kernel:
             self._open_kernel.append(operator)
         self.operators.append(operator)
+        self._nodes = nodes
         for step in operator.steps:
             step.sketch = self
             self._names.add(step.name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -64,11 +65,20 @@ def load(path: str | PathLike[str], trust: bool = False) -> Sketch:
     Template operators in the file are OpenCL, which is native code on a CPU. They can be read
     and fused, but compile only with `trust=True` or after `sketch.trust()`.
     """
-    return Sketch.from_workload(load_document(path, trust).workload)
+    return _read_path(path, trust)[0]
 
 
 def load_document(path: str | PathLike[str], trust: bool = False) -> Document:
     """Opens a .dfx file with the cuts, schedules and edited kernels that the Explorer saved."""
+    return _read_path(path, trust)[1]
+
+
+def loads(data: bytes | memoryview, trust: bool = False, label: str = "upload.dfx") -> Document:
+    """Opens the bytes of a .dfx file. `label` names it in errors."""
+    return _read(io.BytesIO(data), label, trust)[1]
+
+
+def _read_path(path: str | PathLike[str], trust: bool) -> tuple[Sketch, Document]:
     found, label = _path(path), os.fspath(path)
     try:
         if found.exists() and not found.is_file():
@@ -77,11 +87,6 @@ def load_document(path: str | PathLike[str], trust: bool = False) -> Document:
             return _read(file, label, trust)
     except OSError as error:
         raise Error(f"Cannot open {label!r}: {error.strerror or error}.") from None
-
-
-def loads(data: bytes | memoryview, trust: bool = False, label: str = "upload.dfx") -> Document:
-    """Opens the bytes of a .dfx file. `label` names it in errors."""
-    return _read(io.BytesIO(data), label, trust)
 
 
 def _path(path: Any) -> Path:
@@ -129,10 +134,11 @@ def _oversized(size: int) -> str:
     return f"its {MANIFEST} takes {format_bytes(size)}, and the limit is {limit}"
 
 
-def _read(file: IO[bytes], label: str, trust: bool) -> Document:
+def _read(file: IO[bytes], label: str, trust: bool) -> tuple[Sketch, Document]:
     try:
         with _open(file) as archive:
-            document = manifest.decode(_manifest(archive), partial(_constant, archive), trust)
+            read = partial(_constant, archive)
+            sketch, document = manifest.decode(_manifest(archive), read, trust)
     except Error as error:
         raise Error(f"Cannot open {label!r}: {str(error).rstrip('.')}.") from None
     except MemoryError:
@@ -140,7 +146,7 @@ def _read(file: IO[bytes], label: str, trust: bool) -> Document:
     for custom in document.operators:
         if not hasattr(ops, custom.name):
             REGISTRY[custom.name] = custom
-    return document
+    return sketch, document
 
 
 def _open(file: IO[bytes]) -> zipfile.ZipFile:
@@ -190,9 +196,15 @@ def _manifest(archive: zipfile.ZipFile) -> Any:
     limits.require_memory(member.file_size * _JSON_GROWTH, f"reading its {MANIFEST}")
     text = _unpack(archive, member).tobytes()
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         raise Error(f"its {MANIFEST} is not valid JSON ({error})") from None
+
+
+def _finite(word: str) -> float:
+    if not math.isfinite(number := float(word)):
+        raise ValueError(f"{word:.20} is not a finite number")
+    return number
 
 
 def _constant(archive: zipfile.ZipFile, place: int, tensor: Tensor) -> np.ndarray:

@@ -90,8 +90,10 @@ def _value(value: Any) -> Any:
     return value
 
 
-def decode(manifest: Any, read: Callable[[int, Tensor], np.ndarray], trust: bool) -> Document:
-    """The document of a manifest. `read(place, tensor)` gives a constant's values."""
+def decode(
+    manifest: Any, read: Callable[[int, Tensor], np.ndarray], trust: bool
+) -> tuple[Sketch, Document]:
+    """A manifest's sketch and document. `read(place, tensor)` gives a constant's values."""
     version = _get(manifest, "dfexplore_format", int)
     if version != FORMAT:
         raise Error(
@@ -127,7 +129,7 @@ def decode(manifest: Any, read: Callable[[int, Tensor], np.ndarray], trust: bool
     for name in aliases:
         sketch.alias(name, _get(aliases, name, str))
     trusted = trust or (not options["edits"] and all(custom.trusted for custom in customs))
-    return Document(sketch.snapshot(), operators=tuple(customs), trusted=trusted, **options)
+    return sketch, Document(sketch.snapshot(), operators=tuple(customs), trusted=trusted, **options)
 
 
 def _get(record: Any, key: str, kind: type, default: Any = _REQUIRED) -> Any:
@@ -247,7 +249,11 @@ def _definition(kind: Any, customs: list[Custom]) -> Definition:
 def _argument(value: Any, sketch: Sketch, depth: int = 0) -> Any:
     match value:
         case {"tensor": str(name)}:
-            return sketch.tensor(name)
+            try:
+                return sketch.tensor(name)
+            except Error:
+                problem = "is missing, or comes later, as in a cycle"
+                raise Error(f"it reads {reprlib.repr(name)}, which {problem}") from None
         case list() if depth < 4:
             return tuple(_argument(item, sketch, depth + 1) for item in value)
         case dict() | list():
