@@ -20,6 +20,8 @@ _LAZY = {
     "illegal": "dfexplore.fusion.refusal",
     "not_worth_it": "dfexplore.fusion.refusal",
     "Schedule": "dfexplore.codegen.kernel",
+    "KernelBuilder": "dfexplore.codegen.builder",
+    "Sampler": "dfexplore.codegen.sampler",
     "from_onnx": "dfexplore.importers",
     "from_torch": "dfexplore.importers",
     "load": "dfexplore.storage",
@@ -30,7 +32,9 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from dfexplore.codegen.builder import KernelBuilder as KernelBuilder
     from dfexplore.codegen.kernel import Schedule as Schedule
+    from dfexplore.codegen.sampler import Sampler as Sampler
     from dfexplore.custom import pointwise as pointwise
     from dfexplore.custom import template as template
     from dfexplore.fusion import rules as rules

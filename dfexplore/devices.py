@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from dfexplore import pocl
 from dfexplore.errors import Error
 
 NO_DEVICE = "No OpenCL device was found. `dfexplore doctor` says how to get one."
@@ -17,27 +19,20 @@ def available() -> tuple[Any, ...]:
     # Unpinned, PoCL's threads share a core at times, which halves a kernel's speed.
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
         os.environ.setdefault("POCL_AFFINITY", "1")
-    try:
-        import pyopencl as cl
-    except ImportError:
-        return ()
+    # A driver that is registered twice lists the same devices twice.
     found = {}
-    try:
-        for platform in cl.get_platforms():
-            # A driver that is registered twice lists the same devices twice.
-            found.update({device.int_ptr: device for device in _devices_of(platform)})
-    except cl.Error:
-        return ()
+    with pocl.starting():
+        try:
+            import pyopencl as cl
+        except ImportError:
+            return ()
+        with suppress(cl.Error):
+            for platform in cl.get_platforms():
+                with suppress(cl.Error):
+                    found.update({device.int_ptr: device for device in platform.get_devices()})
+    for device in found.values():
+        pocl.name_the_cpu(device)
     return tuple(sorted(found.values(), key=lambda d: (is_cpu(d), -d.max_compute_units)))
-
-
-def _devices_of(platform: Any) -> list[Any]:
-    import pyopencl as cl
-
-    try:
-        return platform.get_devices()
-    except cl.Error:
-        return []
 
 
 def is_cpu(device: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Schedules for CPUs: work-groups of one work-item, with explicit vectors and register tiles."""
