@@ -75,7 +75,9 @@ class TemplateBuilder(KernelBuilder):
         lines = [
             line
             for text in KERNEL.splitlines()
-            for line in sections.get(text) or [Line(substitute(text, tags), self.root)]
+            for line in (
+                sections[text] if text in sections else [Line(substitute(text, tags), self.root)]
+            )
         ]
         return [_with_plain_probe(line) for line in lines]
 

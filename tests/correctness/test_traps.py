@@ -247,3 +247,10 @@ def test_a_million_steps_of_a_product_and_keys_of_an_attention(way):
     assert_array_equal(way.run(ops.matmul, ones(2, 10**6), ones(10**6, 2)), np.full((2, 2), 10**6))
     y = way.run(lambda q, k, v: ops.softmax(q @ k) @ v, ones(2, 2), ones(2, 2**20), ones(2**20, 2))
     assert_allclose(y, 1, rtol=1e-6)
+
+
+@under_every_writer
+def test_tensors_without_elements(way):
+    empty, total = way.run(lambda x: (ops.exp(x), ops.sum(x, 0)), ones(0, 3))
+    assert empty.shape == (0, 3)
+    assert_array_equal(total, [0, 0, 0])
