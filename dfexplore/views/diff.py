@@ -1,0 +1,321 @@
+"""What changed between two variants of a workload's code."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from dfexplore.codegen.kernel import Code, Kernel
+from dfexplore.display import plural
+from dfexplore.errors import Error, unknown
+from dfexplore.fusion.plan import Plan
+from dfexplore.sketch.sketch import Sketch
+from dfexplore.views import diagrams
+from dfexplore.views.alignment import Entry, Row, align, changed_tokens, entries, pair_kernels
+from dfexplore.views.linking import link
+from dfexplore.views.listing import OPEN_KERNELS, line_owners, options
+from dfexplore.views.markup import clipped, folded, linked, note, printable, roving, text
+from dfexplore.views.scene import operator_types
+from dfexplore.views.syntax import highlighted, render
+from dfexplore.views.view import View
+
+LAYOUTS = ("split", "unified")
+MAX_ROWS = 3000
+"""A page gets slow beyond this, so later pairs are only named. The text form has them all."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pair:
+    """The kernels on each side that hold the same operators, line against line."""
+
+    before: tuple[Kernel, ...]
+    after: tuple[Kernel, ...]
+    rows: list[Row]
+
+    @cached_property
+    def removed(self) -> list[str]:
+        return [r.before.text for r in self.rows if r.before and r.before.number and not r.same]
+
+    @cached_property
+    def added(self) -> list[str]:
+        return [r.after.text for r in self.rows if r.after and r.after.number and not r.same]
+
+    @property
+    def launches(self) -> tuple[str, str] | None:
+        """The two launches in words, where one kernel became one that is launched otherwise."""
+        if len(self.before) != 1 or len(self.after) != 1:
+            return None
+        old, new = _launch(self.before[0]), _launch(self.after[0])
+        return None if old == new else (old, new)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.removed or self.added or self.launches)
+
+    def __repr__(self) -> str:
+        return f"{_numbers(self.before)} → {_numbers(self.after)}"
+
+
+class Diff(View):
+    """The outcome of `dfx.diff`. It prints as a unified diff."""
+
+    def __init__(
+        self,
+        sides: tuple[Code | Kernel | str, Code | Kernel | str],
+        pairs: list[Pair],
+        layout: str,
+        context: int,
+        labels: Sequence[str],
+    ) -> None:
+        self.sides, self.pairs, self.layout, self.context = sides, pairs, layout, context
+        self._names, self._options = labels, [_options(side) for side in sides]
+
+    @property
+    def added(self) -> list[str]:
+        """The lines that only the second side has."""
+        return [line for pair in self.pairs for line in pair.added]
+
+    @property
+    def removed(self) -> list[str]:
+        """The lines that only the first side has."""
+        return [line for pair in self.pairs for line in pair.removed]
+
+    @property
+    def identical(self) -> bool:
+        return not any(pair.changed for pair in self.pairs)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Each side's name and options."""
+        return tuple(
+            ", ".join([*filter(None, [name]), *(f"{k} {v}" for k, v in chosen.items())]) or default
+            for name, chosen, default in zip(self._names, self._options, "ab", strict=True)
+        )
+
+    @property
+    def graph(self) -> diagrams.Diagram:
+        """The diagram of the operators that were added, removed, changed or regrouped."""
+        return diagrams.graph_diff(*self.sides)
+
+    @cached_property
+    def html(self) -> str:
+        parts = [f'<table class="dfx-sides"><tr>{self._label(0)}{self._label(1)}</tr></table>']
+        changed, room = [pair for pair in self.pairs if pair.changed], MAX_ROWS
+        for number, pair in enumerate(changed):
+            body = self._rows(pair) if room > 0 else note(_HOW_TO_SEE.format(_first(pair)))
+            room -= len(pair.rows)
+            if pair.before or pair.after:
+                key = link("kernel", pair.after[0].group.index) if pair.after else None
+                body = folded(_title(pair), body, number < OPEN_KERNELS, key)
+            parts.append(body)
+        parts.append(note(text(self._unchanged())) if self._unchanged() else "")
+        return f'<div class="dfx-diff"{roving("Differences")}>{"".join(parts)}</div>'
+
+    def __repr__(self) -> str:
+        lines = [f"--- {printable(self.labels[0])}", f"+++ {printable(self.labels[1])}"]
+        for pair in filter(lambda pair: pair.changed, self.pairs):
+            lines += [f"@@ {pair}: {_types(pair)} @@"] * bool(pair.before or pair.after)
+            lines += [f"@@ {' → '.join(pair.launches)} @@"] if pair.launches else []
+            for hidden, rows in _stretches(pair.rows, self.context):
+                if hidden:
+                    lines.append(f"  ⋯ {plural(len(rows), 'unchanged line')}")
+                else:
+                    lines += [_plain_line(sign, entry) for sign, entry, _ in _one_column(rows)]
+        return "\n".join([*lines, *filter(None, [self._unchanged()])])
+
+    def _unchanged(self) -> str:
+        if self.identical:
+            return "The two sides are the same."
+        count = sum(len(pair.after) for pair in self.pairs if not pair.changed)
+        return f"{plural(count, 'other kernel')} did not change." if count else ""
+
+    def _label(self, side: int) -> str:
+        own, other = self._options[side], self._options[1 - side]
+        name = self._names[side] or ("" if own else "ab"[side])
+        words = [f"<b>{text(name)}</b>"] * bool(name)
+        for key, value in own.items():
+            shown = text(value) if other.get(key) == value else f"<b>{text(value)}</b>"
+            words.append(f"<span>{key} {shown}</span>")
+        return f'<td class="dfx-{("old", "new")[side]}"><b>{"−+"[side]}</b> {" ".join(words)}</td>'
+
+    def _rows(self, pair: Pair) -> str:
+        parts = [note(" → ".join(map(text, pair.launches)))] if pair.launches else []
+        for hidden, rows in _stretches(pair.rows, self.context):
+            body = "".join(map(_split_row, rows)) if self.layout == "split" else _unified(rows)
+            columns = _COLUMNS[self.layout]
+            block = f'<table class="dfx-code dfx-rows">{columns}<tbody>{body}</tbody></table>'
+            parts.append(folded(plural(len(rows), "unchanged line"), block) if hidden else block)
+        return f'<div class="dfx-pair">{"".join(parts)}</div>'
+
+
+def diff(
+    a: Any,
+    b: Any,
+    layout: str = "split",
+    context: int = 3,
+    labels: Sequence[str] | None = None,
+    kernels: Collection[int] | None = None,
+) -> Diff:
+    """Compares two variants: code, plans, programs, sketches, single kernels or OpenCL text.
+
+    Kernels are paired by the operators that they hold. `layout` is "split" or "unified".
+    `context` unchanged lines stay in view around a change. `labels` names the two sides.
+    `kernels` keeps only the pairs that hold these kernels of `b`.
+
+    >>> dfx.diff(sketch.fuse("none").generate(), sketch.fuse().generate())
+    """
+    if layout not in LAYOUTS:
+        raise unknown("layout", layout, LAYOUTS)
+    if not isinstance(context, int) or context < 0:
+        raise Error(f"context must be a whole number from 0 up, not {context!r}.")
+    if labels is not None and (isinstance(labels, str) or len(labels) != 2):
+        raise Error(f"labels must be two names, one for each side, not {labels!r}.")
+    old, new = _side(a), _side(b)
+    if isinstance(old, Code) and isinstance(new, Code):
+        found = pair_kernels(old.kernels, new.kernels)
+        if kernels is not None:
+            found = [pair for pair in found if any(k.group.index in kernels for k in pair[1])]
+        pairs = [_pair(before, after) for before, after in found]
+    elif isinstance(old, str) or isinstance(new, str):
+        pairs = [Pair((), (), align(_side_entries(old), _side_entries(new)))]
+    else:
+        pairs = [_pair(_kernels(old), _kernels(new))]
+    return Diff((old, new), pairs, layout, context, labels or ("", ""))
+
+
+_HOW_TO_SEE = "Left out for its size; <code>dfx.diff(a, b, kernels=[{}])</code> shows it."
+_NUMBER_COLUMN = '<col class="dfx-gutter">'
+_COLUMNS = {
+    "split": f"<colgroup>{_NUMBER_COLUMN}<col>{_NUMBER_COLUMN}<col></colgroup>",
+    "unified": f"<colgroup>{_NUMBER_COLUMN}<col></colgroup>",
+}
+
+
+def _side(value: Any) -> Code | Kernel | str:
+    value = value.fuse() if isinstance(value, Sketch) else value
+    value = value.generate() if isinstance(value, Plan) else getattr(value, "code", value)
+    if not isinstance(value, Code | Kernel | str):
+        raise Error(
+            f"Cannot diff a value of type {type(value).__name__}; give code, a plan, a program, "
+            "a sketch, a kernel or text."
+        )
+    return value
+
+
+def _options(side: Code | Kernel | str) -> dict[str, str]:
+    if isinstance(side, str):
+        return {}
+    chosen = options(side) if isinstance(side, Code) else {"kernel": str(side.group.index)}
+    if isinstance(side, Code):
+        cuts = dict.fromkeys(d.tensor for d in side.plan.decisions if d.verdict == "cut")
+        chosen |= {"cut at": clipped(", ".join(cuts), 40)} if cuts else {}
+        chosen["kernels"] = str(len(side.kernels))
+    if len(kernels := _kernels(side)) == 1 and str(kernels[0].schedule) != "default":
+        chosen["schedule"] = str(kernels[0].schedule)
+    return chosen
+
+
+def _kernels(side: Code | Kernel) -> Sequence[Kernel]:
+    return side.kernels if isinstance(side, Code) else [side]
+
+
+def _side_entries(side: Code | Kernel | str) -> list[Entry]:
+    return entries(side) if isinstance(side, str) else _entries(_kernels(side), headed=False)
+
+
+def _entries(kernels: Sequence[Kernel], headed: bool) -> list[Entry]:
+    lines = []
+    for kernel in kernels:
+        lines += [Entry(f"kernel {kernel.group.index}: {operator_types(kernel.group)}", 0)] * headed
+        lines += entries(kernel.source, line_owners(kernel))
+    return lines
+
+
+def _pair(before: Sequence[Kernel], after: Sequence[Kernel]) -> Pair:
+    headed = max(len(before), len(after)) > 1
+    rows = align(_entries(before, headed), _entries(after, headed))
+    return Pair(tuple(before), tuple(after), rows)
+
+
+def _launch(kernel: Kernel) -> str:
+    window, schedule = kernel.window, str(kernel.schedule).removesuffix("default")
+    groups = f" in groups of {window.local_size}" if window.local_size else ""
+    launch = f"{window.global_size} work-items{groups}"
+    return ", ".join(filter(None, [schedule, launch, *kernel.build_options]))
+
+
+def _first(pair: Pair) -> int:
+    return (pair.after or pair.before)[0].group.index
+
+
+def _numbers(kernels: Sequence[Kernel]) -> str:
+    numbers = clipped(", ".join(str(kernel.group.index) for kernel in kernels), 40)
+    return f"kernel{'s' * (len(kernels) > 1)} {numbers}" if kernels else "nothing"
+
+
+def _types(pair: Pair) -> str:
+    fewer = min(filter(None, (pair.after, pair.before)), key=len)
+    return clipped("; ".join(operator_types(kernel.group) for kernel in fewer), 70)
+
+
+def _title(pair: Pair) -> str:
+    return (
+        f"<b>{pair}</b> {text(_types(pair))} "
+        f'<small><span class="dfx-good">+{len(pair.added)}</span> '
+        f'<span class="dfx-bad">−{len(pair.removed)}</span></small>'
+    )
+
+
+def _stretches(rows: list[Row], context: int) -> Iterator[tuple[bool, list[Row]]]:
+    """The rows in runs, each with whether it is folded away."""
+    shown: list[Row] = []
+    runs = [(same, list(run)) for same, run in groupby(rows, lambda row: row.same)]
+    for number, (same, run) in enumerate(runs):
+        start = context * (number > 0)
+        stop = len(run) - context * (number < len(runs) - 1)
+        if same and stop - start > 2:
+            yield from [(False, shown + run[:start])] * bool(shown)
+            yield True, run[start:stop]
+            shown = run[stop:]
+        else:
+            shown += run
+    yield from [(False, shown)] * bool(shown)
+
+
+def _one_column(rows: list[Row]) -> Iterator[tuple[str, Entry, Row]]:
+    """Lines in the order of a unified diff: within a change, the old ones come first."""
+    for same, run in groupby(rows, lambda row: row.same):
+        block = list(run)
+        yield from (("-", row.before, row) for row in block if row.before and not same)
+        yield from ((" " if same else "+", row.after, row) for row in block if row.after)
+
+
+def _plain_line(sign: str, entry: Entry) -> str:
+    return f"{sign}{printable(entry.text)}" if entry.number else f"{sign}── {entry.text} ──"
+
+
+def _unified(rows: list[Row]) -> str:
+    return "".join(f"<tr>{_cells(*line)}</tr>" for line in _one_column(rows))
+
+
+def _split_row(row: Row) -> str:
+    old, new = "  " if row.same else "-+"
+    return f"<tr>{_cells(old, row.before, row)}{_cells(new, row.after, row)}</tr>"
+
+
+def _cells(sign: str, entry: Entry | None, row: Row) -> str:
+    if entry is None:
+        return '<td class="dfx-void" colspan="2"></td>'
+    if not entry.number:
+        return f'<th colspan="2">{text(entry.text)}</th>'
+    line = highlighted(entry.text, entry.in_comment)
+    if row.alike and not row.same and row.before and row.after:
+        marked = changed_tokens(row.before, row.after)[sign == "+"]
+        line = render(entry.tokens, marked, "ins" if sign == "+" else "del")
+    style = {"-": ' class="dfx-old"', "+": ' class="dfx-new"', " ": ""}[sign]
+    key = linked(link("component", entry.component)) if entry.component else ""
+    number = f"{entry.number} {sign.replace('-', '−')}"
+    return f"<td{style}>{number}</td><td{style}{key}><pre>{line}</pre></td>"

@@ -1,0 +1,185 @@
+"""Paints a scene as SVG. Colours and strokes come from picture.css."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dfexplore.views.layout import (
+    DETAIL_HEIGHT,
+    DETAIL_SIZE,
+    MARGIN,
+    Box,
+    Layout,
+    Point,
+    Route,
+    label_size,
+)
+from dfexplore.views.markup import (
+    attribute,
+    linked,
+    svg_rect,
+    svg_text,
+    svg_title,
+    text_width,
+)
+from dfexplore.views.scene import Cluster, Edge, Node, Scene
+from dfexplore.views.view import Picture
+
+KINDS = (
+    ("complex", "Complex"),
+    ("simple", "Simple"),
+    ("unfusable", "Unfusable"),
+    ("output", "Output"),
+    ("input", "input"),
+    ("constant", "constant"),
+)
+MEMORY = (
+    ("user", "User: the caller's"),
+    ("auxiliary", "Auxiliary: between kernels"),
+    ("virtual", "Virtual: in registers"),
+)
+TAGS = {
+    "added": "+ added",
+    "removed": "− removed",
+    "changed": "changed",
+    "regrouped": "regrouped",
+    "unused": "unused",
+}
+
+
+def paint(scene: Scene, layout: Layout) -> str:
+    """Clusters lie at the back, and their titles in front of the edges that enter them."""
+    clusters = list(zip(scene.clusters, layout.clusters, strict=True))
+    # The arrow keys follow the order of elements, so each node comes after its edges.
+    arriving: dict[int, list[str]] = {}
+    for edge, route in zip(scene.edges, layout.edges, strict=True):
+        arriving.setdefault(edge.head, []).append(_edge(edge, route))
+    order = sorted(range(len(scene.nodes)), key=lambda n: _reading_order(layout.nodes[n]))
+    parts = [_cluster(cluster, box) for cluster, box in clusters]
+    for number in order:
+        parts += [*arriving.get(number, ()), _node(scene.nodes[number], layout.nodes[number])]
+    return "".join([*parts, *(_cluster_title(cluster, box) for cluster, box in clusters)])
+
+
+def legend(memory: bool = True) -> Picture:
+    """The key to a diagram's shapes and, with `memory`, to its lines."""
+    rows = [[(_shape_sample(shape), words) for shape, words in KINDS]]
+    rows += [[(_line_sample(style), words) for style, words in MEMORY]] * memory
+    parts, width = [], 0.0
+    for number, row in enumerate(rows):
+        x, y = float(MARGIN), 6 + 22 * number
+        for sample, words in row:
+            parts.append(f'<g transform="translate({x:.0f} {y})">{sample}</g>')
+            parts.append(svg_text(x + 32, y + 11, words, "dfx-key"))
+            x += 46 + text_width(words, 11)
+        width = max(width, x)
+    words = ", ".join(words for row in rows for _, words in row)
+    return Picture("".join(parts), (width, 4 + 22 * len(rows)), f"Legend: {words}")
+
+
+def _reading_order(box: Box) -> Point:
+    return round(box.y + box.height / 2), box.x
+
+
+def _shape_sample(shape: str) -> str:
+    return f'<g class="dfx-node dfx-{shape}">{_outline(shape, Box(0, 0, 26, 14))}</g>'
+
+
+def _line_sample(style: str) -> str:
+    route = Route([(0, 7), (5, 7), (10, 7), (20, 7)], (26, 7), (0, 0))
+    wire = f'<path class="dfx-wire" d="{_curve(route.curve)}"/>'
+    return f'<g class="dfx-edge dfx-{style}">{wire}{_arrowhead(route, style)}</g>'
+
+
+def _outline(shape: str, box: Box) -> str:
+    x, y, w, h = (round(value) for value in box)
+    cut = min(9, h // 3)
+    if shape == "unfusable":
+        across, down = w - 2 * cut, h - 2 * cut
+        path = f"M{x + cut} {y}h{across}l{cut} {cut}v{down}l-{cut} {cut}h-{across}l-{cut}-{cut}"
+        return f'<path class="dfx-shape" d="{path}v-{down}z"/>'
+    if shape == "output":
+        return f'<path class="dfx-shape" d="M{x} {y}h{w}l-{cut} {h}h-{w - 2 * cut}z"/>'
+    if shape == "constant":
+        path = f"M{x} {y}h{w - cut}l{cut} {cut}v{h - cut}h-{w}zm{w - cut} 0v{cut}h{cut}"
+        return f'<path class="dfx-shape" d="{path}"/>'
+    if shape == "complex":
+        bars = f"m4 0v{h}m{w - 8} 0v-{h}"
+        return f'<path class="dfx-shape" d="M{x} {y}h{w}v{h}h-{w}z{bars}"/>'
+    return svg_rect(x, y, w, h, "dfx-shape", h // 2 if shape == "input" else min(7, h // 4))
+
+
+def _node(node: Node, box: Box) -> str:
+    title, *details = node.lines
+    x, y = box.x + box.width / 2, box.y + 16.4
+    parts = [svg_title(node.tip), _outline(node.shape, box), svg_text(x, y, title, "dfx-name")]
+    parts += [svg_text(x, y + DETAIL_HEIGHT * n, line) for n, line in enumerate(details, 1)]
+    if node.toggle is not None:
+        parts.append(_sign(box.x + box.width - 12, box.y + 12, plus=True))
+    if node.mark in TAGS:
+        width = text_width(TAGS[node.mark], DETAIL_SIZE - 1) + 12
+        left = box.x + box.width - width + 8
+        parts.append(svg_rect(left, box.y - 8, width, 13, "dfx-tag", 6))
+        parts.append(svg_text(left + width / 2, box.y + 2, TAGS[node.mark], "dfx-tag-text"))
+    style = f"dfx-node dfx-{node.shape}" + f" dfx-{node.mark}" * bool(node.mark)
+    holds = attribute(" ".join(node.holds or node.lines))
+    return (
+        f'<g class="{style}"{linked(node.link)}{_toggle(node.toggle)} data-search="{holds}">'
+        f"{''.join(parts)}</g>"
+    )
+
+
+def _edge(edge: Edge, route: Route) -> str:
+    (width, height), (x, y), path = label_size(edge), route.label, _curve(route.curve)
+    x, y = x - width / 2 + 7, y - height / 2 + 9
+    parts = [
+        svg_title(edge.tip),
+        f'<path class="dfx-hit" d="{path}"/><path class="dfx-wire" d="{path}"/>',
+        _arrowhead(route, edge.style),
+        *(svg_text(x, y + 12 * number, line) for number, line in enumerate(edge.lines)),
+    ]
+    if edge.refusal:
+        parts.append(svg_text(x, y + 12 * len(edge.lines), f"× {edge.refusal}", "dfx-refusal"))
+    style = f"dfx-edge dfx-{edge.style}" + " dfx-current" * edge.current
+    return f'<g class="{style}"{linked(edge.link)}>{"".join(parts)}</g>'
+
+
+def _curve(points: Sequence[Point]) -> str:
+    first, *rest = (f"{x:.0f} {y:.0f}" for x, y in points)
+    return f"M{first}C{' '.join(rest)}"
+
+
+def _arrowhead(route: Route, style: str) -> str:
+    (x, y), (tip_x, tip_y) = (round(value) for value in route.curve[-1]), route.tip
+    length = math.hypot(tip_x - x, tip_y - y) or 1
+    half = (4.5 if style == "auxiliary" else 3.2) / length
+    dx, dy = (tip_y - y) * half, (x - tip_x) * half
+    corners = f"M{x + dx:.1f} {y + dy:.1f}L{tip_x:.0f} {tip_y:.0f} {x - dx:.1f} {y - dy:.1f}z"
+    return f'<path class="dfx-arrow" d="{corners}"/>'
+
+
+def _cluster(cluster: Cluster, box: Box) -> str:
+    frame = svg_rect(*box, "dfx-frame", 10)
+    return f'<g class="dfx-cluster"{linked(cluster.link)}>{svg_title(cluster.tip)}{frame}</g>'
+
+
+def _cluster_title(cluster: Cluster, box: Box) -> str:
+    x, y = box.x + 10, box.y + 16
+    parts = [svg_text(x, y, cluster.title, "dfx-name")]
+    right = box.x + box.width - 10
+    if cluster.toggle is not None:
+        parts.append(_sign(right - 3, y - 4, plus=False))
+        right -= 15
+    parts.append(svg_text(right, y, cluster.subtitle, "dfx-end"))
+    key = cluster.link if cluster.toggle is not None else None
+    return f'<g class="dfx-heading"{linked(key)}{_toggle(cluster.toggle)}>{"".join(parts)}</g>'
+
+
+def _sign(x: float, y: float, plus: bool) -> str:
+    strokes = f"M{x - 3:.0f} {y:.0f}h6" + "m-3-3v6" * plus
+    return f'<g class="dfx-sign"><circle cx="{x:.0f}" cy="{y:.0f}" r="6"/><path d="{strokes}"/></g>'
+
+
+def _toggle(kernel: int | None) -> str:
+    return "" if kernel is None else f' data-toggle="{kernel}"'

@@ -1,0 +1,117 @@
+"""Asks Graphviz where things go. It sees only boxes, so it needs no font and no user text."""
+
+from __future__ import annotations
+
+import json
+import threading
+from functools import lru_cache
+from typing import NamedTuple
+
+from dfexplore.views.markup import text_width
+from dfexplore.views.scene import Edge, Node, Scene
+
+TITLE_SIZE, DETAIL_SIZE = 12.5, 10.5
+DETAIL_HEIGHT = 13
+MARGIN = 12
+
+Point = tuple[float, float]
+
+_GRAPHVIZ = threading.Lock()  # the C library keeps global state
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Route(NamedTuple):
+    curve: list[Point]
+    """The points of a cubic Bézier spline."""
+    tip: Point
+    label: Point
+    """The centre of the space kept for its label."""
+
+
+class Layout(NamedTuple):
+    size: Point
+    nodes: list[Box]
+    edges: list[Route]
+    clusters: list[Box]
+
+
+def node_size(node: Node) -> Point:
+    title, *details = node.lines
+    widths = [text_width(title, TITLE_SIZE) * 1.06, *(text_width(d, DETAIL_SIZE) for d in details)]
+    if node.shape in ("input", "constant", "output"):
+        return max(*widths, 16) + 30, 24 + DETAIL_HEIGHT * len(details)
+    padding = 44 if node.shape == "kernel" else 28
+    return max(*widths, 76) + padding, 25 + DETAIL_HEIGHT * len(details)
+
+
+def label_size(edge: Edge) -> Point:
+    lines = [*edge.lines, *[f"× {edge.refusal}"] * bool(edge.refusal)]
+    return max(text_width(line, DETAIL_SIZE) for line in lines) + 12, 12 * len(lines)
+
+
+def arrange(scene: Scene) -> Layout:
+    """Places a scene, with y growing downwards."""
+    members: dict[int | None, list[str]] = {}
+    for number, node in enumerate(scene.nodes):
+        width, height = node_size(node)
+        size = f"width={width / 72:.3f},height={height / 72:.3f}"
+        members.setdefault(node.cluster, []).append(f"{number}[{size}]")
+    dot = [
+        "digraph{graph[nodesep=.2,ranksep=.2,labeljust=l,nslimit=8,mclimit=.7]",
+        'node[shape=box,fixedsize=true,label=""] edge[arrowsize=.6]',
+        *members.get(None, ()),
+    ]
+    for number, cluster in enumerate(scene.clusters):
+        title = _space(text_width(f"{cluster.title} {cluster.subtitle} ", TITLE_SIZE), 6)
+        dot += [f"subgraph cluster{number}{{margin=10 label={title}", *members[number], "}"]
+    for number, edge in enumerate(scene.edges):
+        weight = {"constant": 1, "input": 2}.get(scene.nodes[edge.tail].shape, 6)
+        label = _space(*label_size(edge))
+        dot.append(f"{edge.tail}->{edge.head}[id={number},weight={weight},label={label}]")
+    return _solve("\n".join([*dot, "}"]))
+
+
+def _space(width: float, height: float) -> str:
+    cell = f'<td fixedsize="true" width="{width:.0f}" height="{height:.0f}"></td>'
+    return f'<<table border="0" cellpadding="0" cellspacing="0"><tr>{cell}</tr></table>>'
+
+
+@lru_cache(maxsize=32)
+def _solve(dot: str) -> Layout:
+    import pygraphviz
+
+    with _GRAPHVIZ:
+        graph = pygraphviz.AGraph(string=dot)
+        graph.layout("dot")
+        found = json.loads(graph.draw(format="json0"))
+        graph.close()
+    *_, width, height = map(float, found["bb"].split(","))
+
+    def point(pair: str) -> Point:
+        x, y = pair.split(",")[-2:]
+        return float(x) + MARGIN, height - float(y) + MARGIN
+
+    nodes, clusters, edges = {}, {}, {}
+    for item in found.get("objects", ()):
+        if item["name"].startswith("cluster"):
+            left, bottom, right, top = map(float, item["bb"].split(","))
+            corner = point(f"{left},{top}")
+            clusters[int(item["name"][7:])] = Box(*corner, right - left, top - bottom)
+        else:
+            (x, y), w, h = point(item["pos"]), float(item["width"]) * 72, float(item["height"]) * 72
+            nodes[int(item["name"])] = Box(x - w / 2, y - h / 2, w, h)
+    for item in found.get("edges", ()):
+        tip, *curve = map(point, item["pos"].split())
+        edges[int(item["id"])] = Route(curve, tip, point(item["lp"]))
+    return Layout(
+        (width + 2 * MARGIN, height + 2 * MARGIN),
+        [nodes[number] for number in range(len(nodes))],
+        [edges[number] for number in range(len(edges))],
+        [clusters[number] for number in range(len(clusters))],
+    )

@@ -1,0 +1,137 @@
+"""Kernels as highlighted text, with each line tied to its component."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+from dfexplore.codegen.kernel import Code, Kernel
+from dfexplore.display import plural
+from dfexplore.views.linking import link
+from dfexplore.views.markup import (
+    facts,
+    folded,
+    linked,
+    name_code,
+    note,
+    roving,
+    shape_text,
+    shortened,
+    table,
+    text,
+)
+from dfexplore.views.scene import operator_types
+from dfexplore.views.syntax import comment_states, highlighted
+from dfexplore.views.view import View
+
+HUES = 6
+"""How many colours code.css has for telling components apart."""
+OPEN_KERNELS = 3
+"""A listing of more kernels than this starts with only the first one open."""
+
+
+def source(
+    opencl: str, owners: Sequence[str] | None = None, marks: Mapping[int, str] | None = None
+) -> View:
+    """Highlights OpenCL text.
+
+    `owners` names each line's component. `marks` holds messages by line number, from 1.
+    """
+    lines, marks = opencl.removesuffix("\n").split("\n"), marks or {}
+    owners = list(owners or ())[: len(lines)]
+    ties = {
+        name: (f" dfx-hue{number % HUES}", linked(link("component", name)))
+        for number, name in enumerate(dict.fromkeys(filter(None, owners)))
+    }
+    parts, previous = [], None
+    rows = zip_longest(lines, owners, comment_states(lines))
+    for number, (line, owner, in_comment) in enumerate(rows, 1):
+        hue, key = ties.get(owner, ("", ""))
+        named = f' data-owner="{text(shortened(owner, 24))}"' if key and owner != previous else ""
+        style = f"dfx-line{hue}{' dfx-faulty' * (number in marks)}"
+        parts.append(
+            f'<span class="{style}" data-line="{number}"{key}{named}>'
+            f"<span>{highlighted(line, in_comment)}\n</span></span>"
+        )
+        if number in marks:
+            parts.append(f'<span class="dfx-message">{text(marks[number])}\n</span>')
+        previous = owner
+    return View(f'<pre class="dfx-code"{roving("OpenCL source")}>{"".join(parts)}</pre>', opencl)
+
+
+def kernel(chosen: Kernel, marks: Mapping[int, str] | None = None) -> View:
+    """A kernel's launch facts and its source."""
+    listing = source(chosen.source, line_owners(chosen), marks)
+    return View(_launch_facts(chosen) + listing.html, chosen.source)
+
+
+def code(generated: Code) -> View:
+    """Every kernel, each under a heading that folds."""
+    kernels = generated.kernels
+    parts = [facts([*options(generated).items(), ("kernels", len(kernels))])]
+    for number, each in enumerate(kernels):
+        is_open = number == 0 or len(kernels) <= OPEN_KERNELS
+        key = link("kernel", each.group.index)
+        parts.append(folded(kernel_title(each), kernel(each).html, is_open, key))
+    return View("".join(parts), repr(generated))
+
+
+def expansions(chosen: Kernel) -> View:
+    """For a kernel of the template writer: each component's template, tags and result."""
+    if not chosen.expansions:
+        words = 'This kernel has no templates. `plan.generate(writer="template")` makes them.'
+        return View(note(text(words.replace("`", ""))), words)
+    parts, lines = [], []
+    for step in chosen.expansions:
+        tags = [
+            (None, (f"<code><mark>{text(tag)}</mark></code>", _plain_code(value)))
+            for tag, value in step.tags.items()
+        ]
+        panes = (
+            ("template", _plain_code(step.template)),
+            ("tags", table(("tag", "value"), tags)),
+            ("result", _plain_code(step.result)),
+        )
+        body = "".join(f"<div><small>{name}</small>{pane}</div>" for name, pane in panes)
+        parts.append(
+            f'<section class="dfx-expansion"{linked(link("component", step.component))}>'
+            f"<p><b>{name_code(step.component)}</b></p><div>{body}</div></section>"
+        )
+        pairs = (f"  {{{{{tag}}}}} = {value}" for tag, value in step.tags.items())
+        lines += [f"{step.component}:", step.template, *pairs, step.result, ""]
+    return View(f"<div{roving('Templates')}>{''.join(parts)}</div>", "\n".join(lines))
+
+
+def line_owners(chosen: Kernel) -> list[str]:
+    """The component of each line of the kernel's source."""
+    return [line.component for line in chosen.lines for _ in line.text.split("\n")]
+
+
+def options(generated: Code) -> dict[str, str]:
+    """The choices that made this code."""
+    policy, target = generated.plan.policy.name, generated.target.name
+    return {"policy": policy, "writer": generated.writer, "target": target}
+
+
+def kernel_title(chosen: Kernel) -> str:
+    group = chosen.group
+    details = f"{group.skeleton} · {plural(len(chosen.lines), 'line')}"
+    return f"<b>kernel {group.index}</b> {text(operator_types(group))} <small>{details}</small>"
+
+
+def _launch_facts(chosen: Kernel) -> str:
+    window = chosen.window
+    pairs = {
+        "work-items": shape_text(window.global_size),
+        "in groups of": window.local_size and shape_text(window.local_size),
+        "schedule": str(chosen.schedule).removesuffix("default"),
+        "build options": " ".join(chosen.build_options),
+        "config id": chosen.config_id,
+    }
+    return facts((label, value) for label, value in pairs.items() if value)
+
+
+def _plain_code(opencl: str) -> str:
+    lines = str(opencl).strip("\n").split("\n")
+    body = "\n".join(map(highlighted, lines, comment_states(lines)))
+    return f'<pre class="dfx-code dfx-snippet">{body}</pre>'
