@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,6 +57,8 @@ class Job:
 
 
 _job: ContextVar[Job | None] = ContextVar("job", default=None)
+tell_parent: Callable[[str, Any], None] | None = None
+"""Set in a worker process."""
 
 
 def in_job() -> bool:
@@ -74,6 +77,18 @@ def report(stage: str, done: float, total: float) -> None:
     checkpoint()
     if (job := _job.get()) is not None:
         job.on_progress(Progress(stage, done, total))
+    elif tell_parent is not None:
+        tell_parent("progress", (stage, done, total))
+
+
+@contextmanager
+def watched(kernel: int, time_limit: float | None) -> Iterator[None]:
+    """In a worker, tells the parent which kernel to blame for a crash, and when to stop it."""
+    if tell_parent is not None:
+        tell_parent("watch", (kernel, time_limit))
+    yield
+    if tell_parent is not None:
+        tell_parent("watch", (None, None))
 
 
 def steps(stage: str, items: Sequence[T]) -> Iterator[T]:

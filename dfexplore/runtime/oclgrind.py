@@ -1,0 +1,108 @@
+"""Runs kernels under Oclgrind, a simulator that reports bad accesses and races by line."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dfexplore.codegen.kernel import Code
+from dfexplore.errors import Error
+from dfexplore.runtime import builds, progress
+from dfexplore.runtime.expectation import steps_of
+from dfexplore.runtime.findings import Fault, FaultKind, KernelError, SanitizeReport
+from dfexplore.runtime.inputs import seeded
+from dfexplore.runtime.manifest import Launch, launch_of, operands
+from dfexplore.runtime.session import Session, as_bytes, cl
+from dfexplore.runtime.worker import Worker
+
+NOT_INSTALLED = (
+    "Sanitizing needs Oclgrind, and `oclgrind` is not on the PATH. Install it with "
+    "`sudo apt install oclgrind` or `conda install -c conda-forge oclgrind`."
+)
+WHOLE_WORK = 1_000_000
+"""Operations plus bytes up to which every work-group is simulated: a few seconds' worth."""
+SLOWDOWN = 6
+"""How much longer than its time limit an edited kernel may take in the simulator."""
+
+_OPTIONS = ("--data-races", "--max-errors", "200", "--local-mem-size", str(1 << 24))
+
+
+def sanitize(
+    code: Code, kernels: Iterable[int] | None = None, time_limits: Mapping[int, float] = {}
+) -> SanitizeReport:
+    """Simulates the kernels with these numbers, or all, on seeded values. It needs no device."""
+    code.plan.workload.require_trust()
+    if (command := shutil.which("oclgrind")) is None:
+        raise Error(NOT_INSTALLED)
+    chosen = tuple(range(len(code.kernels)) if kernels is None else kernels)
+    if any(re.search(r"\basm\b", code.kernels[index].source) for index in chosen):
+        raise Error('Oclgrind cannot simulate inline PTX. Compile with target="gpu" to sanitize.')
+    faults: list[Fault] = []
+    logs, sampled, seen = [], [], set()
+    memory = ("--global-mem-size", str((1 << 32) - 1))
+    with Worker([command, *_OPTIONS, *memory]) as worker:
+        for index in progress.steps("Simulating kernels", chosen):
+            kernel, limit = code.kernels[index], time_limits.get(index)
+            launch = launch_of(kernel, limit and limit * SLOWDOWN)
+            sample = kernel.group.cost.flops + kernel.group.cost.bytes > WHOLE_WORK
+            if launch.is_empty or (twin := (launch.source, launch.window)) in seen:
+                continue
+            seen.add(twin)
+            sampled += [index] * sample
+            arrays = seeded(kernel.group.inputs, steps_of(kernel), 0)
+            try:
+                worker.call(_simulate, None, launch, operands(kernel, arrays), sample)
+            except KernelError as error:
+                faults += error.faults
+            logs.append(worker.output)
+            faults += parse(index, worker.output)
+            if worker.output:
+                worker.close()  # its count of errors starts again
+    return SanitizeReport(chosen, tuple(faults), "".join(logs), tuple(sampled))
+
+
+def _simulate(
+    session: Session, launch: Launch, values: Mapping[int, np.ndarray], sample: bool
+) -> None:
+    if "Oclgrind" not in session.label:
+        raise Error(f"Oclgrind did not take the place of the driver {session.label}.")
+    os.environ["OCLGRIND_QUICK"] = str(int(sample))
+    # Unoptimised, each access keeps its own line.
+    options = (*launch.options, "-cl-opt-disable")
+    with session.reporting():
+        kernel = builds.kernel_alone(session, replace(launch, options=options))
+        buffers = [session.allocate(slot.nbytes) for slot in launch.arguments]
+        for at, (slot, buffer) in enumerate(zip(launch.arguments, buffers, strict=True)):
+            if slot.nbytes:
+                data = as_bytes(values[at]) if at in values else np.zeros(slot.nbytes, np.uint8)
+                cl.enqueue_copy(session.queue, buffer, data)
+            kernel.set_arg(at, buffer)
+        with progress.watched(launch.index, launch.time_limit):
+            cl.enqueue_nd_range_kernel(session.queue, kernel, *launch.window).wait()
+
+
+def parse(kernel: int, log: str) -> list[Fault]:
+    """One fault for each kind of report at each place."""
+    found: dict[tuple[str, frozenset[int]], Fault] = {}
+    for head, body in re.findall(r"^(\S.*)\n((?:\t.*\n?)+)", log, re.MULTILINE):
+        lines = tuple(dict.fromkeys(map(int, re.findall(r"At line (\d+)", body))))
+        head = re.sub(r"( address)? 0x[0-9a-f]+", "", head).rstrip(":")
+        found.setdefault((head, frozenset(lines)), _fault(kernel, head, lines))
+    return list(found.values())
+
+
+def _fault(kernel: int, head: str, lines: Sequence[int]) -> Fault:
+    kinds: dict[str, FaultKind] = {
+        "data race": "race",
+        "Invalid write": "stray write",
+        "Invalid read": "stray read",
+    }
+    kind = next((kinds[words] for words in kinds if words in head), None) or "other"
+    other = f", with line {lines[1]}" if len(lines) > 1 else ""
+    hint = " A barrier may be missing." if kind == "race" and "local" in head else ""
+    return Fault(kind, kernel, f"{head}{other}.{hint}", lines[0] if lines else None)
