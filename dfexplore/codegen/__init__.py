@@ -7,6 +7,8 @@ from typing import Any
 
 from dfexplore import targets
 from dfexplore.codegen.builder import KernelBuilder
+from dfexplore.codegen.cpu.attention import write_attention
+from dfexplore.codegen.cpu.contraction import write_contraction
 from dfexplore.codegen.cpu.row import write_row
 from dfexplore.codegen.kernel import Code, Kernel, Schedule
 from dfexplore.codegen.map import write_map
@@ -21,6 +23,8 @@ WRITERS = ("tile", "template")
 SKELETONS = {
     ("cpu", "map"): write_map,
     ("cpu", "row"): write_row,
+    ("cpu", "contraction"): write_contraction,
+    ("cpu", "attention"): write_attention,
     ("gpu", "map"): write_map,
 }
 

@@ -49,13 +49,18 @@ class Accumulator:
 
     def across_lanes(self) -> Value:
         """The result, with its lanes combined."""
-        value = self.result()
-        if value.lanes == 1:
-            return value
-        name = f"inline_{NAMES[self.combine]}_of_{value.type}"
-        self.k.use("INLINE")
-        self.k.helpers.setdefault(name, (_folding(name, self.combine, value), self.k.owner))
-        return self.k.named(Value(f"{name}({value})", value.dtype), f"row_{NAMES[self.combine]}")
+        return self.k.named(
+            folded(self.k, self.combine, self.result()), f"row_{NAMES[self.combine]}"
+        )
+
+
+def folded(k: Memory, combine: p.Primitive, value: Value) -> Value:
+    """A vector's lanes, combined."""
+    if value.lanes == 1:
+        return value
+    name = f"inline_{NAMES[combine]}_of_{value.type}"
+    k.include(name, _folding(name, combine, value))
+    return Value(f"{name}({value})", value.dtype)
 
 
 def _folding(name: str, combine: p.Primitive, vector: Value) -> str:

@@ -53,6 +53,14 @@ class Emitter(Memory):
         yield
         self.bindings = previous
 
+    @contextmanager
+    def plainly(self) -> Iterator[None]:
+        """For a rare path: nothing in it is unrolled, and the footprint leaves it out."""
+        tuned, self.tuned, noted = self.tuned, False, len(self.trace.accesses)
+        yield
+        self.tuned = tuned
+        del self.trace.accesses[noted:]
+
     def bound(self, index: Index) -> Index:
         """An index of the frame, in the kernel's own counters."""
         return index.substitute(self.bindings)

@@ -32,6 +32,8 @@ class Schedule:
     """Steps of a reduction that are taken as one block."""
     work_group: int | None = None
     """Work-items in a group."""
+    winograd: int | None = None
+    """For a 3x3 convolution on a CPU, the side of a patch: 2 or 4, or 1 for plain sums."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

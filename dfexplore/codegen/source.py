@@ -66,11 +66,15 @@ class Source:
 
     def use(self, name: str, lanes: int = 1) -> str:
         """The name of a helper from the library, which the kernel then includes."""
+        if (full_name := name + suffix(lanes)) not in self.helpers:
+            self.include(full_name, helper(name, lanes))
+        return full_name
+
+    def include(self, name: str, source: str) -> None:
+        """Puts a function or a macro above the kernel, once."""
         if name.startswith("inline_"):
             self.use("INLINE")
-        if (full_name := name + suffix(lanes)) not in self.helpers:
-            self.helpers[full_name] = (helper(name, lanes), self.owner)
-        return full_name
+        self.helpers.setdefault(name, (source, self.owner))
 
     @contextmanager
     def owned_by(self, component: str) -> Iterator[None]:
@@ -201,15 +205,16 @@ class Source:
     def let(self, name: str, index: Index) -> Index:
         """Gives an index a name, which later lines use wherever it appears."""
         printed = self.index(index)
-        if len(index.terms) == 1 and isinstance(atom := index.terms[0][0], Clamp):
+        if not index.terms or printed.text.isidentifier():
+            return index
+        (atom, factor), *rest = index.terms
+        if isinstance(atom, Clamp) and factor > 1 and not rest:
             # `min(block * 16, 24)` reads better than its factored form, `min(block * 2, 3) * 8`.
-            if (factor := index.terms[0][1]) > 1 and not printed.text.isidentifier():
-                whole = Clamp(atom.operand * factor, atom.low * factor, atom.high * factor)
-                printed = self.index(whole + index.constant)
-        if index.terms and not printed.text.isidentifier():
-            name = self.name(name)
-            self.line(f"const {self.index_type} {name} = {printed};")
-            self.scopes[-1].indices.append((index, name))
+            whole = Clamp(atom.operand * factor, atom.low * factor, atom.high * factor)
+            printed = self.index(whole + index.constant)
+        name = self.name(name)
+        self.line(f"const {self.index_type} {name} = {printed};")
+        self.scopes[-1].indices.append((index, name))
         return index
 
     def start(self, name: str, sampler: Sampler, block: Index) -> Index:

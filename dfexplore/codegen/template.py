@@ -155,9 +155,8 @@ def _write_attention(k: KernelBuilder, attention: Attention) -> None:
         with k.owned_by(owner(attention.total)):
             risen, shift, fade, weight = map(k.name, ("risen", "shift", "fade", "weight"))
             k.line(f"const float {risen} = {score} > {peak} ? {score} : {peak};")
-            k.line(
-                f"const float {shift} = {risen} == -INFINITY ? 0.0f : {risen};  // all masked so far"
-            )
+            k.line("// While every key so far is masked, there is no peak to shift by.")
+            k.line(f"const float {shift} = {risen} == -INFINITY ? 0.0f : {risen};")
             k.line(f"const float {fade} = {decay.format(peak, shift)};")
             k.line(f"const float {weight} = {decay.format(score, shift)};")
             k.line(f"{peak} = {risen};")

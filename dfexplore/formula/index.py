@@ -321,7 +321,9 @@ def _recombine(index: Index) -> Index:
                 joined = weighted_sum(
                     [(index, 1), (atom, -factor), (x, factor), (x // n, -factor * n)]
                 )
-                if _divisions(joined) < _divisions(index):
+                quotient = {part for part, _ in (x // n).terms if not isinstance(part, Var)}
+                cancels = quotient.isdisjoint(part for part, _ in joined.terms)
+                if cancels and _divisions(joined) < _divisions(index):
                     index = joined
                     break
         else:

@@ -1,0 +1,220 @@
+"""The contraction skeleton on a CPU: register tiles, run over panels that stay in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from dfexplore.codegen.builder import KernelBuilder
+from dfexplore.codegen.contraction import Contraction, Product, constant_read
+from dfexplore.codegen.cpu import operands, winograd
+from dfexplore.codegen.cpu.operands import LeftReader, PackedRight, Window, step_number
+from dfexplore.codegen.cpu.shares import (
+    FAR_BYTES_PER_CYCLE,
+    Shares,
+    cache_bytes,
+    choose_shares,
+    within,
+)
+from dfexplore.codegen.cpu.staging import is_plain
+from dfexplore.codegen.cpu.tile import cells, multiply_step, new_sums, tilings
+from dfexplore.codegen.kernel import Kernel, Schedule
+from dfexplore.codegen.memory import Tile
+from dfexplore.codegen.nest import Uses
+from dfexplore.codegen.syntax import Value
+from dfexplore.formula.expr import Expr
+from dfexplore.formula.index import Index
+from dfexplore.fusion.placement import volume
+
+FIRST_CACHE_BYTES = 16 << 10
+"""The share of the first-level cache that the left operand can count on."""
+PREFETCHED_BYTES = 128 << 10
+"""Weights from this size on are likely to come from memory, so they are fetched ahead."""
+
+
+def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
+    problem = Contraction(k)
+    if (transformed := winograd.fitted(k, problem, wish)) is not None:
+        return transformed.write()
+    first = problem.products[0]
+    needs_staging = [p for p in problem.products if not is_plain(p.left, p.depth)]
+    window = Window.of(problem, first) if needs_staging and len(problem.products) == 1 else None
+    # Each way needs less local memory than the one before, and the last needs none.
+    ways = [(window, True, True), (None, True, True), (None, True, False), (None, False, False)]
+    schedules = (_Schedule(k, problem, wish, *way) for way in ways[window is None :])
+    return next(schedule for schedule in schedules if schedule.shares is not None).write()
+
+
+class _Schedule:
+    def __init__(
+        self,
+        k: KernelBuilder,
+        problem: Contraction,
+        wish: Schedule,
+        window: Window | None,
+        may_stage_left: bool,
+        may_stage_right: bool,
+    ) -> None:
+        self.k, self.problem, self.wish, self.window = k, problem, wish, window
+        self.m = problem.m if window is None else window.pixels
+        self.outer = problem.batch + problem.m[: len(problem.m) - len(self.m)]
+        self.options = tilings(volume(self.m), problem.columns, k.target, wish)
+        self.tiling, products = self.options[0], problem.products
+        self.staged_left = {
+            p.left: p for p in products if may_stage_left and not is_plain(p.left, p.depth)
+        }
+        is_reused = may_stage_right and self.tiling.rows.blocks > 1
+        self.staged_right = [p for p in products if is_reused and constant_read(p.right) is None]
+        self.shares = choose_shares(self.tiling, volume(self.outer), k.target, self._cycles)
+
+    def _cycles(self, tiles: int, panels: int) -> float | None:
+        """Roughly a work-item's time, or None if its staged operands do not fit."""
+        tiling, target, products = self.tiling, self.k.target, self.problem.products
+        rows = min(tiles * tiling.m0, tiling.rows.extent)
+        depth = sum(volume(p.depth) for p in products)
+        left = rows * sum(volume(p.depth) for p in {p.left: p for p in products}.values())
+        staged = rows * sum(volume(p.depth) for p in self.staged_left.values())
+        if self.window is not None:
+            left = staged = self.window.floats(rows)
+        panel = tiling.n0 * sum(volume(p.depth) for p in self.staged_right)
+        if 4 * (staged + panel) + 64 * 2 * len(products) > target.local_bytes:
+            return None
+        cycles = tiles * panels * depth * tiling.step_cycles + staged * 3 / target.lanes
+        for product in self.staged_right:
+            each = Uses.of([product.right]).cost(self.problem.column, tiling.lanes)
+            cycles += panels * tiling.n0 * volume(product.depth) * each / 2
+        cache, right = cache_bytes(target), 4 * depth * tiling.n0
+        far = 4 * left * (panels if 4 * left + right > cache * 3 // 4 else 1)
+        far += right * panels * (right * tiling.panels.blocks > cache // 2)
+        near = 4 * left * panels * (4 * left > FIRST_CACHE_BYTES)
+        return cycles + far / FAR_BYTES_PER_CYCLE + near / 256
+
+    def write(self) -> Kernel:
+        k, problem, tiling = self.k, self.problem, self.tiling
+        assert self.shares is not None
+        shares: Shares = self.shares
+        k.summary = (
+            f"Contraction: a work-item computes {shares.tiles.size} x {shares.panels.size} "
+            f"register tiles of {tiling.m0} rows by {tiling.n0} columns."
+        )
+        *outer, row_share, column_share = k.grid(
+            **{f"batch{n or ''}": var.extent for n, var in enumerate(self.outer)},
+            row_share=shares.tiles.blocks,
+            column_share=shares.panels.blocks,
+        )
+        with k.at(dict(zip(self.outer, outer, strict=True))):
+            lefts = self._left_readers(row_share)
+            with within(k, "panel", shares.panels, column_share) as (_, panel):
+                panels = {
+                    product: self._stage_right(product, panel) for product in self.staged_right
+                }
+                with within(k, "tile", shares.tiles, row_share) as (turn, tile):
+                    first_row = k.start("first_row", tiling.rows, tile)
+                    sums: dict[Product, Tile] = {}
+                    for product in problem.products:
+                        with k.owned_by(product.owner):
+                            left = lefts[product.left]
+                            sums[product] = self._multiply(
+                                product, left, panels.get(product), first_row, panel, turn
+                            )
+                            self._finish_tile(product, sums, first_row, panel)
+        schedule = Schedule(tiling.m0, tiling.n0, self._unroll, 1)
+        others = [replace(schedule, m0=t.m0, n0=t.n0) for t in self.options[1:7]]
+        return k.finish(schedule, others + [replace(schedule, k0=k0) for k0 in (1, 2, 4, 8)])
+
+    @property
+    def _unroll(self) -> int:
+        steps = self.problem.products[0].depth[-1].extent
+        return min(self.wish.k0 or (steps if steps <= 4 else 2), steps, 16)
+
+    def _left_readers(self, row_share: Index) -> dict[Expr, LeftReader]:
+        k, problem, tiling = self.k, self.problem, self.tiling
+        assert self.shares is not None
+        readers = {p.left: operands.direct_rows(k, problem, p, self.m) for p in problem.products}
+        rows = min(self.shares.tiles.size * tiling.m0, tiling.rows.extent)
+        for product in self.staged_left.values():
+            with k.owned_by(product.owner):
+                k.section("Prologue: this work-item's part of the left operand, computed once.")
+                first = k.let(
+                    "first_staged", (row_share * rows).clamp(high=tiling.rows.extent - rows)
+                )
+                if self.window is not None:
+                    reader = operands.staged_window(k, problem, self.window, first, rows)
+                else:
+                    reader = operands.staged_rows(k, problem, product, first, rows)
+                readers[product.left] = reader
+        return readers
+
+    @contextmanager
+    def _lanes(self, panel: Index, vector: Index, named: bool = True) -> Iterator[Index]:
+        k, tiling = self.k, self.tiling
+        with k.lanes(tiling.lanes) as lane:
+            number = tiling.panels.start(panel) + vector
+            first = tiling.column(k, panel, vector) if named else tiling.columns.start(number)
+            with k.at({self.problem.column: first + lane}):
+                yield lane
+
+    def _stage_right(self, product: Product, panel: Index) -> Tile:
+        k, tiling = self.k, self.tiling
+        with k.owned_by(product.owner):
+            k.section("This panel of the right operand, in the order in which the tiles read it.")
+            shape = (volume(product.depth), tiling.vectors)
+            staged = k.tile("right_panel", *shape, lanes=tiling.lanes, local=True)
+            with k.loop("v", tiling.vectors) as vector, self._lanes(panel, vector):
+                with k.loops(product.depth) as steps, k.at(steps):
+                    value = k.value(product.right).widened(tiling.lanes)
+                    k.line(f"{k.cell(staged, step_number(steps), vector)} = {value};")
+        return staged
+
+    def _multiply(
+        self,
+        product: Product,
+        left: LeftReader,
+        staged: Tile | None,
+        first_row: Index,
+        panel: Index,
+        turn: Index,
+    ) -> Tile:
+        k, tiling = self.k, self.tiling
+        assert self.shares is not None
+        read = constant_read(product.right)
+        packed = None if read is None else PackedRight(k, self.problem, product, read, tiling)
+
+        def right(vector: Index) -> Value:
+            if staged is not None:
+                return k.cell(staged, step, vector)
+            with self._lanes(panel, vector, named=packed is None) as lane:
+                return (
+                    k.value(product.right)
+                    if packed is None
+                    else packed.load(panel, step, vector, lane)
+                )
+
+        k.section("The tile's sums stay in registers for the whole depth.")
+        sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
+        with k.loops(product.depth, self._unroll) as steps, k.at(steps):
+            step = step_number(steps)
+            if packed is not None and read is not None and read.tensor.nbytes >= PREFETCHED_BYTES:
+                pace = -(-tiling.n0 // self.shares.tiles.size)
+                ahead = packed.offset(
+                    panel + 1, step * 0, (turn * volume(product.depth) + step) * pace
+                )
+                k.line(
+                    f"{k.use('PREFETCH')}({k.address(packed.pointer, ahead)});  // the next panel"
+                )
+            multiply_step(k, sums, lambda row: left(first_row + row), right)
+        return sums
+
+    def _finish_tile(
+        self, product: Product, sums: dict[Product, Tile], first_row: Index, panel: Index
+    ) -> None:
+        k = self.k
+        if not product.stores:
+            return
+        k.section("Epilogue: the rest of the group, applied to each vector of sums.")
+        with cells(k, sums[product], unroll=False) as (row, vector), self._lanes(panel, vector):
+            with k.at(self.problem.row(k.let("row", first_row + row), self.m)):
+                for earlier, tile in sums.items():
+                    k.pin(earlier.reduction, k.cell(tile, row, vector))
+                k.store_results(product.stores)
