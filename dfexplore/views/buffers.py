@@ -79,7 +79,7 @@ def _round_step(least: float) -> int:
 
 def _byte_axis(total: int) -> list[str]:
     parts = []
-    for count in range(0, total + 1, _round_step(total / 5)):
+    for count in range(0, total + 1, _round_step(total / 6)):
         y = TOP + HEIGHT * (1 - count / total)
         parts.append(f'<path class="dfx-grid" d="M{LEFT - 4} {y:.0f}h{WIDTH + 4}"/>')
         parts.append(svg_text(LEFT - 8, y + 4, format_bytes(count), "dfx-end"))

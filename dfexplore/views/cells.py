@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from dfexplore.codegen.footprint import Footprint
 from dfexplore.codegen.kernel import Code, Kernel
 from dfexplore.display import plural
 from dfexplore.errors import Error
@@ -28,8 +29,6 @@ def show(value: Any) -> View:
     for kinds, draw in _VIEWS:
         if isinstance(value, kinds):
             return draw(value)
-    if hasattr(value, "regions"):
-        return footprints.footprint(value)
     raise Error(f"There is no view of a value of type {type(value).__name__}.")
 
 
@@ -58,6 +57,7 @@ _VIEWS: tuple[tuple[Any, Any], ...] = (
     (Plan, _plan),
     (Code, listing.code),
     (Kernel, listing.kernel),
+    (Footprint, footprints.footprint),
     (Buffers, buffers.memory),
     (Profile, bars.timings),
     (Comparison, bars.comparison),

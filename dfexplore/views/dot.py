@@ -58,8 +58,7 @@ def digraph(scene: Scene) -> graphviz.Digraph:
         graph.subgraph(part)
     for edge in scene.edges:
         style, colour = _EDGES.get(edge.style, ("solid", "muted"))
-        lines = [*edge.lines, *[f"× {edge.refusal}"] * bool(edge.refusal)]
-        label = _label(f"  {line}" for line in lines)
+        label = _label(f"  {line}" for line in edge.label)
         graph.edge(f"n{edge.tail}", f"n{edge.head}", label, style=style, color=_colour(colour))
     return graph
 

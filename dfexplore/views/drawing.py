@@ -119,9 +119,9 @@ def _node(node: Node, box: Box) -> str:
         parts.append(_sign(box.x + box.width - 12, box.y + 12, plus=True))
     if node.mark in TAGS:
         width = text_width(TAGS[node.mark], DETAIL_SIZE - 1) + 12
-        left = box.x + box.width - width + 8
-        parts.append(svg_rect(left, box.y - 8, width, 13, "dfx-tag", 6))
-        parts.append(svg_text(left + width / 2, box.y + 2, TAGS[node.mark], "dfx-tag-text"))
+        left, top = box.x - 6, box.y + box.height - 5
+        parts.append(svg_rect(left, top, width, 13, "dfx-tag", 6))
+        parts.append(svg_text(left + width / 2, top + 10, TAGS[node.mark], "dfx-tag-text"))
     style = f"dfx-node dfx-{node.shape}" + f" dfx-{node.mark}" * bool(node.mark)
     holds = attribute(" ".join(node.holds or node.lines))
     return (
@@ -139,8 +139,8 @@ def _edge(edge: Edge, route: Route) -> str:
         _arrowhead(route, edge.style),
         *(svg_text(x, y + 12 * number, line) for number, line in enumerate(edge.lines)),
     ]
-    if edge.refusal:
-        parts.append(svg_text(x, y + 12 * len(edge.lines), f"× {edge.refusal}", "dfx-refusal"))
+    if edge.remark:
+        parts.append(svg_text(x, y + 12 * len(edge.lines), edge.remark, "dfx-remark"))
     style = f"dfx-edge dfx-{edge.style}" + " dfx-current" * edge.current
     return f'<g class="{style}"{linked(edge.link)}>{"".join(parts)}</g>'
 

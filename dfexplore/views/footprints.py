@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dfexplore.codegen.footprint import Footprint, Region
 from dfexplore.codegen.kernel import Kernel
 from dfexplore.display import plural
 from dfexplore.views.linking import link
@@ -25,9 +26,6 @@ from dfexplore.views.markup import (
     verdict,
 )
 from dfexplore.views.view import Picture, View
-
-if TYPE_CHECKING:
-    from dfexplore.codegen.footprint import Footprint, Region
 
 WIDTH = 640
 PLANE = 150
@@ -80,7 +78,7 @@ def _panel(region: Region) -> tuple[str, float, float, str]:
     details = [
         f"{len(region.offsets):,} of {shape_text(tensor.shape)}",
         f"[{clipped(ranges, 48)}]",
-        *[f"at the edge: {', '.join(region.modes)}"] * bool(region.modes),
+        *[f"address mode: {', '.join(region.modes)}"] * bool(region.modes),
     ]
     parts = [svg_text(0, 12, title, "dfx-name")]
     parts += [svg_text(0, 27 + 13 * number, line) for number, line in enumerate(details)]

@@ -51,15 +51,14 @@ def node_size(node: Node) -> Point:
 
 
 def label_size(edge: Edge) -> Point:
-    lines = [*edge.lines, *[f"× {edge.refusal}"] * bool(edge.refusal)]
+    lines = edge.label or ("",)
     return max(text_width(line, DETAIL_SIZE) for line in lines) + 12, 12 * len(lines)
 
 
 def arrange(scene: Scene) -> Layout:
     """Places a scene, with y growing downwards."""
     members: dict[int | None, list[str]] = {}
-    for number, node in enumerate(scene.nodes):
-        width, height = node_size(node)
+    for number, (node, (width, height)) in enumerate(zip(scene.nodes, _sizes(scene), strict=True)):
         size = f"width={width / 72:.3f},height={height / 72:.3f}"
         members.setdefault(node.cluster, []).append(f"{number}[{size}]")
     dot = [
@@ -68,13 +67,28 @@ def arrange(scene: Scene) -> Layout:
         *members.get(None, ()),
     ]
     for number, cluster in enumerate(scene.clusters):
-        title = _space(text_width(f"{cluster.title} {cluster.subtitle} ", TITLE_SIZE), 6)
+        title = _space(text_width(f"{cluster.title} {cluster.subtitle} ", TITLE_SIZE), 9)
         dot += [f"subgraph cluster{number}{{margin=10 label={title}", *members[number], "}"]
     for number, edge in enumerate(scene.edges):
         weight = {"constant": 1, "input": 2}.get(scene.nodes[edge.tail].shape, 6)
         label = _space(*label_size(edge))
         dot.append(f"{edge.tail}->{edge.head}[id={number},weight={weight},label={label}]")
     return _solve("\n".join([*dot, "}"]))
+
+
+def _sizes(scene: Scene) -> list[Point]:
+    """A cluster's operators share one width, so that they line up and hold the labels between."""
+    sizes = [node_size(node) for node in scene.nodes]
+    widths: dict[int | None, float] = {}
+    for node, (width, _) in zip(scene.nodes, sizes, strict=True):
+        widths[node.cluster] = max(widths.get(node.cluster, 0), width)
+    for edge in scene.edges:
+        if (cluster := scene.nodes[edge.tail].cluster) == scene.nodes[edge.head].cluster:
+            widths[cluster] = max(widths[cluster], 2 * label_size(edge)[0] - 16)
+    return [
+        size if node.cluster is None or node.shape == "output" else (widths[node.cluster], size[1])
+        for node, size in zip(scene.nodes, sizes, strict=True)
+    ]
 
 
 def _space(width: float, height: float) -> str:

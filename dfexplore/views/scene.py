@@ -43,9 +43,13 @@ class Edge:
     lines: tuple[str, ...]
     link: str
     tip: str
-    refusal: str = ""
-    """The rule that keeps its ends apart."""
+    remark: str = ""
+    """The rule that keeps its ends apart, or that the user forced them together."""
     current: bool = False
+
+    @property
+    def label(self) -> tuple[str, ...]:
+        return (*self.lines, self.remark) if self.remark else self.lines
 
 
 @dataclass
@@ -86,6 +90,7 @@ class SceneBuilder:
         """By tensor and group: the node and the component that compute it. Group None has
         the one that other groups read, since a view may be computed in several."""
         self._sources: dict[str, int] = {}
+        self._labelled: set[tuple[int, str]] = set()
         self._stores: list[tuple[int, int, Component]] = []
 
     @property
@@ -211,7 +216,14 @@ class SceneBuilder:
             edge.tip += f", {memory.value}"
             if decision is not None:
                 edge.tip += f"\n{decision.verdict} ({decision.rule}): {decision.reason}"
-                edge.refusal = "" if decision.fused else clipped(decision.rule, 26)
+                if not decision.fused:
+                    edge.remark = f"× {clipped(decision.rule, 26)}"
+                elif decision.rule == "forced":
+                    edge.remark = "forced"
+        # The edges that fan out of one node with one tensor need its label only once.
+        if (tail, tensor.name) in self._labelled:
+            edge.lines = ()
+        self._labelled.add((tail, tensor.name))
         self.scene.edges.append(edge)
 
 
@@ -257,12 +269,12 @@ def operator_types(group: Group) -> str:
     return ", ".join(name + f" ×{n}" * (n > 1) for name, n in counts.items()) or "copy"
 
 
-def main_component(group: Group) -> Component:
-    """The component that a kernel is best known by."""
+def main_operator(group: Group) -> Operator:
+    """The operator that a kernel is best known by."""
     order = (Kind.UNFUSABLE, Kind.COMPLEX, Kind.SIMPLE, Kind.OUTPUT)
     return min(
-        group.components,
-        key=lambda c: (c.operator.definition.category == "view", order.index(c.kind)),
+        (component.operator for component in group.components),
+        key=lambda operator: (operator.definition.category == "view", order.index(operator.kind)),
     )
 
 
@@ -270,7 +282,7 @@ def _kernel_node(group: Group) -> Node:
     lines = (
         f"kernel {group.index} · {group.skeleton}",
         clipped(operator_types(group), 40),
-        shortened(main_component(group).name, 40),
+        shortened(main_operator(group).name, 40),
     )
     names = [clipped(name, 80) for name in group.operators[:12]]
     more = [f"… {plural(len(group.operators), 'operator')} in all"] * (len(group.operators) > 12)

@@ -20,7 +20,7 @@ from dfexplore.views.markup import (
     table,
     text,
 )
-from dfexplore.views.scene import main_component, operator_types
+from dfexplore.views.scene import main_operator, operator_types
 from dfexplore.views.view import View
 
 TONES = {"fused": "good", "illegal": "bad", "not worth it": "warn", "cut": "accent"}
@@ -65,7 +65,7 @@ def kernel_table(plan: Plan) -> View:
             link("kernel", group.index),
             (
                 str(group.index),
-                f"{text(operator_types(group))}<br>{name_code(main_component(group).name, 44)}",
+                f"{text(operator_types(group))}<br>{name_code(main_operator(group).name, 44)}",
                 group.skeleton,
                 *_cost_cells(group.cost),
             ),

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from dfexplore.display import Displayable
 from dfexplore.errors import Error
+from dfexplore.storage.atomic import atomic_write
 from dfexplore.views import assets, markup
 
 MAX_PNG_PIXELS = 64e6
@@ -54,7 +55,8 @@ class View(Displayable):
             raise Error(f"Cannot tell a format from {target.name!r}; use {', '.join(writers)}.")
         content = writers[target.suffix.lower()]()
         try:
-            target.write_bytes(content.encode() if isinstance(content, str) else content)
+            with atomic_write(target) as file:
+                file.write(content.encode() if isinstance(content, str) else content)
         except OSError as error:
             raise Error(f"Cannot write {target}: {error.strerror}.") from None
         return target
