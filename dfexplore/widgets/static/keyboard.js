@@ -1,0 +1,44 @@
+// Shortcuts, and the arrow keys in rows of tabs and radio buttons.
+
+const ARROWS = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+
+export function wireKeyboard(root, channel) {
+  root.addEventListener("keydown", (event) => {
+    const act = actionFor(event, root, channel);
+    if (!act) return;
+    event.preventDefault();
+    event.stopPropagation();
+    act();
+  });
+}
+
+function actionFor(event, root, channel) {
+  const { target, key } = event;
+  const isTyping = target.matches("textarea, input[type=text]") || Boolean(target.matches("[type=search]") && target.value);
+  const send = (action, args) => () => channel.send(action, args);
+  if (event.ctrlKey || event.metaKey) {
+    const letter = key.toLowerCase();
+    if (letter === "z" && !isTyping) return send(event.shiftKey ? "frame.redo" : "frame.undo");
+    if (letter === "y" && !isTyping) return send("frame.redo");
+    if (key === "Enter") return target.form ? () => target.form.requestSubmit() : send("run.start");
+    return null;
+  }
+  if (key in ARROWS && target.matches("[role=tab], [role=radio]")) {
+    const row = [...target.parentElement.children];
+    const next = row[Math.max(0, Math.min(row.length - 1, row.indexOf(target) + ARROWS[key]))];
+    return () => {
+      next.focus();
+      next.click();
+    };
+  }
+  if (key === "Enter" && target.matches("form select")) return () => target.form.requestSubmit();
+  if (key === "Escape" && target.closest("[data-escape]")) {
+    return send(target.closest("[data-escape]").dataset.escape);
+  }
+  if (target.matches("textarea, input, select")) return null;
+  const press = (selector) => root.querySelector(selector) && (() => root.querySelector(selector).click());
+  if (key === "Escape") return press(".dfxe-inspector > .dfxe-tool");
+  if (key === "Delete") return press('.dfxe-inspector [data-do="build.delete"]');
+  if (key === "/") return () => root.querySelector("[data-search-diagram]")?.focus();
+  return null;
+}
