@@ -82,6 +82,8 @@ class KernelBuilder(Emitter):
         head = [f"// {self.summary}"]
         if self.target.kind == "gpu" and self.window.local_size is not None:
             head.append(f"__attribute__((reqd_work_group_size({self.window.local_size[0]}, 1, 1)))")
+        if self.tuned and self.target.kind == "cpu" and self.target.lanes == 16:
+            head.append("__attribute__((min_vector_width(512)))  // or vectors are split in two")
         top = ["{", *(INDENT + declaration for declaration in self.declarations)]
         return [
             *(Line(text, self.root) for text in (*head, f"__kernel void {name}(")),

@@ -143,7 +143,9 @@ class Kernel:
                 return numbered.setdefault(word, f"_v{len(numbered)}")
             return "" if word.startswith("//") else word
 
-        return re.sub(r'"[^"\n]*"|//.*|(?<![\w.])[A-Za-z_]\w*', neutral, self.source)
+        # A tensor may be called "define" or "aligned", so directives and attributes match whole.
+        kept = r'"[^"\n]*"|#pragma.*|#\w+|__attribute__\(\(\w+'
+        return re.sub(rf"{kept}|//.*|(?<![\w.])[A-Za-z_]\w*", neutral, self.source)
 
     def footprint(self, work_item: int | Sequence[int] = 0) -> Footprint:
         """The elements that the work-item with this global id reads and writes."""

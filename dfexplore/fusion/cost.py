@@ -19,7 +19,7 @@ TILE_REUSE = {"cpu": 512, "gpu": 128}
 """The columns that share one evaluation of a contraction's left operand, or rows its right."""
 QUERY_REUSE = 64
 """The queries that share one evaluation of an attention's keys and values."""
-PROLOGUE_WEIGHT = {"cpu": 2, "gpu": 3}
+PROLOGUE_WEIGHT = {"cpu": 1, "gpu": 3}
 """How much dearer an instruction is while a tile is filled: few are in flight at once there."""
 
 

@@ -56,7 +56,7 @@ class Tiling:
     def step_cycles(self) -> float:
         """One step of one tile: two multiply-adds a cycle, if their latency and loads allow."""
         busy = max(self.m0 * self.vectors / 2, 4, self.vectors * 2)
-        return busy + (self.m0 + self.vectors) / 12
+        return busy + (self.m0 + 3 * self.vectors) / 16
 
     @property
     def cycles(self) -> float:
@@ -84,8 +84,15 @@ def tilings(rows: int, columns: int, target: Target, wish: Schedule) -> list[Til
 @contextmanager
 def cells(k: KernelBuilder, tile: Tile, unroll: bool = True) -> Iterator[tuple[Index, Index]]:
     """Loops over a tile's rows and vectors."""
-    with k.loop("r", tile.shape[0], unroll) as row, k.loop("v", tile.shape[1], unroll) as vector:
-        yield row, vector
+    rows, vectors = tile.shape
+    if unroll:
+        with k.loop("r", rows, True) as row, k.loop("v", vectors, True) as vector:
+            yield row, vector
+    else:
+        # LLVM takes two nested loops for hotter than the product's one, and then gives
+        # the sums' registers to their constants.
+        with k.loop("cell", rows * vectors, False) as cell:
+            yield k.let("r", cell // vectors), k.let("v", cell % vectors)
 
 
 def new_sums(

@@ -174,7 +174,8 @@ class Winograd:
     def _multiply(self, inputs: Tile, products: Tile, held: int, panel: Index) -> None:
         k, tiling, channels = self.k, self.tiling, self.channels
         shape = (tiling.panels.blocks, self.points, channels, tiling.n0)
-        layout = f"{shape[0]} panels of {self.points} points x {channels} x {tiling.vectors} x {tiling.lanes}"
+        layout = "winograd, {} panels x {} points x {} x {}".format(*shape)
+        layout += f" in vectors of {tiling.lanes}"
         variables = [*self.product.depth, self.problem.column]
         weights = packed_pointer(k, self.weights, variables, layout, math.prod(shape), self._pack)
         pitch, tiles = inputs.shape[0] // self.points, Sampler(held, tiling.m0)
