@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import random
 from collections.abc import Callable
@@ -105,11 +106,28 @@ class Workload:
     kernels: int
     """The most kernels that policy auto should need."""
 
-    def build(self, size: Shape) -> tuple[nn.Module, list[Tensor]]:
-        """The module with seeded weights, and seeded inputs."""
+    def module_for(self, size: Shape) -> nn.Module:
+        """The module, with seeded weights."""
         torch.manual_seed(0)
-        module = self.module(*size).eval()
-        return module, [torch.randn(shape) for shape in module.shapes]
+        return self.module(*size).eval()
+
+    def build(self, size: Shape) -> tuple[nn.Module, list[Tensor]]:
+        """The module and its inputs, as `dfx.from_torch` takes them."""
+        module = self.module_for(size)
+        return module, list(example_inputs(module).values())
+
+
+def example_inputs(
+    module: nn.Module, device: str = "cpu", dtype: torch.dtype = torch.float32
+) -> dict[str, Tensor]:
+    """Seeded inputs, by the names of `forward`'s arguments."""
+    torch.manual_seed(1)
+    named = zip(inspect.signature(module.forward).parameters, module.shapes, strict=True)
+    return {name: torch.randn(shape, device=device).to(dtype) for name, shape in named}
+
+
+def forbid_tf32() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
 
 WORKLOADS = {
