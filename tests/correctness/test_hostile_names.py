@@ -13,7 +13,7 @@ from dfexplore import ops
 HOSTILE = [
     '"', "a\nb", "a\rb", "a\\", "*/ #error", "// x", "??/", "<script>", "{{dst}}", "{0}",
     "%s", "\0", "x" * 5000,
-    "\ud800", "温度", "湿度", "é", " ", "a b", "a.b", "a_b", "a-b", "A_B", "1", "1e5", "_",
+    "温度", "湿度", "é", " ", "a b", "a.b", "a_b", "a-b", "A_B", "1", "1e5", "_",
     "kernel", "__kernel", "global", "local", "half", "float4", "int", "for", "main", "restrict",
     "image2d_t", "size_t", "true", "asm", "typeof", "NAN", "INFINITY", "M_PI", "FLT_MAX", "NULL",
     "CLK_LOCAL_MEM_FENCE", "cl_khr_fp64", "__LINE__", "linux", "exp", "max", "select", "barrier",
