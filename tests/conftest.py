@@ -3,7 +3,10 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import settings
+
+from dfexplore.sketch.operator import REGISTRY
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -20,3 +23,16 @@ def pytest_configure(config):
         path = os.path.join(os.environ["DFEXPLORE_TEST_HOME"], kind)
         os.makedirs(path, exist_ok=True)
         os.environ[f"XDG_{kind.upper()}_HOME"] = path
+
+
+@pytest.fixture
+def new_session():
+    """Forgets the custom operators afterwards. Calling it does so at once, as a restart would."""
+    before = dict(REGISTRY)
+
+    def forget():
+        REGISTRY.clear()
+        REGISTRY.update(before)
+
+    yield forget
+    forget()

@@ -30,10 +30,6 @@ def _clamped(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Ex
     return x if high is None else f.where(x > high, high, x)
 
 
-def _logistic(x: Expr) -> Expr:
-    return 1 / (1 + f.exp(-x))
-
-
 @arithmetic
 def add(a: Expr, b: Expr) -> Expr:
     """a + b. Integers wrap."""
@@ -157,7 +153,7 @@ def ceil(x: Expr) -> Expr:
 @activation
 def sigmoid(x: Expr) -> Expr:
     """1 / (1 + exp(-x))."""
-    return _logistic(x)
+    return 1 / (1 + f.exp(-x))
 
 
 @activation
@@ -278,7 +274,8 @@ def logical_not(x: Expr) -> Expr:
 def gelu(x: Expr, approximate: Literal["none", "tanh"] = "none") -> Expr:
     """x times the normal distribution's CDF at x, or its tanh approximation."""
     if approximate == "tanh":
-        return 0.5 * x * (1 + f.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which reaches 0 even where a driver's tanh misses -1.
+        return x / (1 + f.exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return 0.5 * x * (1 + f.erf(x * math.sqrt(0.5)))
 
 

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from onnx import parser
 from oracle.bounds import apply, exactly
+from oracle.operators import conv2d
 from random_graphs.case import sample
 from random_graphs.draw import draw
 
@@ -42,6 +43,13 @@ def test_one_dropped_term_of_a_long_product_is_caught():
     result = apply("matmul", exactly(a), exactly(b))
     assert not result.misses(a @ b).any()
     assert result.misses(a[:, 1:] @ b[1:]).mean() > 0.9
+
+
+def test_a_wrong_border_is_caught_where_winograd_is_allowed():
+    x, w = sample((9, 9, 32), "float32", 0), sample((4, 3, 3, 32), "float32", 1)
+    result = apply("conv2d", exactly(x), exactly(w), pad=1)
+    leaky = conv2d(np.pad(x, [(1, 1), (1, 1), (0, 0)], constant_values=0.05), w)
+    assert result.misses(leaky)[0].mean() > 0.9
 
 
 def test_a_lost_nan_is_caught():

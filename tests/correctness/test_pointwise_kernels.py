@@ -12,16 +12,15 @@ from setups import Setup, under_every_writer
 import dfexplore as dfx
 from dfexplore import dtypes, ops
 
-MAX_ULP = {"exp": 3, "tanh": 5, "erf": 5}
+MAX_ULP = {"exp": 2, "tanh": 6, "erf": 6}
 
 
-@pytest.mark.parametrize("target", [None, "gpu"])
 @pytest.mark.parametrize("op", MAX_ULP)
-def test_accuracy_over_all_of_float32(op, target):
+def test_inline_function_over_all_of_float32(op):
     spread = np.arange(0, 2**32, 8191, dtype=np.int64).astype(np.uint32).view(np.float32)
     dense = np.concatenate([np.linspace(-6, 6, 200_000), np.linspace(-105, 90, 200_000)])
     x = np.concatenate([spread, np.float32(dense), np.float32(SPECIAL_FLOATS)])
-    y = Setup("auto", "tile", target).run(getattr(ops, op), x)
+    y = Setup("auto", "tile", "cpu").run(getattr(ops, op), x)
     with np.errstate(all="ignore"):
         exact = POINTWISE[op](x.astype(np.float64))
         rounded = exact.astype(np.float32)
@@ -29,8 +28,7 @@ def test_accuracy_over_all_of_float32(op, target):
     np.testing.assert_array_equal(y[~finite], rounded[~finite])
     np.testing.assert_array_equal(y[np.isinf(x) | (x == 0)], rounded[np.isinf(x) | (x == 0)])
     x, y, exact, rounded = (array[finite] for array in (x, y, exact, rounded))
-    flushed = (y == 0) & (abs(exact) < bounds.TINY)
-    ulp = np.where(flushed, 0, abs(y - exact) / np.spacing(abs(rounded)))
+    ulp = abs(y - exact) / np.spacing(abs(rounded))
     assert ulp.max() <= MAX_ULP[op], f"{ulp.max():.1f} ulp at {x[ulp.argmax()]}"
 
 

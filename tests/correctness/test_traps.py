@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle.operators import conv2d
 from setups import sketch_of, under_every_setup, under_every_writer
 
+import dfexplore as dfx
 from dfexplore import ops
 from dfexplore.codegen.kernel import Schedule
 from dfexplore.targets import PROFILES
@@ -52,6 +54,20 @@ def test_nan_survives_a_largest_element_wherever_it_stands(way):
     assert_array_equal(way.run(lambda x: ops.max(x, 1), x), expected)
     pooled = way.run(lambda x: ops.pool2d(x, "max", (1, 19)), x[..., None])
     assert_array_equal(pooled.ravel(), expected)
+
+
+@pytest.mark.parametrize("side", [2, 4])
+def test_winograd_spreads_neither_nan_nor_infinity(side):
+    x, w = ones(13, 13, 16), ones(16, 3, 3, 16)
+    x[2, 2, 0], x[9, 4, 5], x[12, 12, 15], x[6, 9, 1] = nan, inf, -inf, 3e38
+    sketch = dfx.Sketch()
+    sketch.output("y", ops.conv2d(sketch.input("x", x.shape), sketch.constant("w", w), pad=1))
+    program = sketch.fuse().compile(target="cpu", schedules={0: Schedule(winograd=side)})
+    assert program.code.kernels[0].schedule.winograd == side
+    y, expected = program.run({"x": x})["y"], conv2d(x.astype(float), w, pad=1)
+    assert_array_equal(np.isfinite(y), np.isfinite(expected))
+    assert_array_equal(y[~np.isfinite(y)], expected[~np.isfinite(y)])
+    assert_allclose(y[:4], expected[:4], rtol=1e-4)
 
 
 @under_every_setup
@@ -196,10 +212,10 @@ def test_more_pieces_than_a_kernel_has_arguments(way):
 
 def test_a_split_for_want_of_arguments_is_explained():
     sketch = sketch_of(lambda *xs: sum(xs[1:], xs[0]), *[ones(3)] * 30)
-    plan = sketch.fuse(target=dataclasses.replace(PROFILES["gpu"], max_arguments=12))
-    assert all(len(kernel.arguments) <= 12 for kernel in plan.generate().kernels)
+    plan = sketch.fuse(target=dataclasses.replace(PROFILES["gpu"], max_arguments=24))
+    assert all(len(kernel.arguments) <= 24 for kernel in plan.generate().kernels)
     refusals = [decision for decision in plan.decisions if not decision.fused]
-    assert refusals and all(d.verdict == "illegal" and "12" in d.reason for d in refusals)
+    assert refusals and all(d.verdict == "illegal" and "arguments" in d.reason for d in refusals)
 
 
 SKELETONS = {

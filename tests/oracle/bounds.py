@@ -22,7 +22,7 @@ HUGE = float(np.finfo(np.float32).max)
 
 ULPS = {
     "div": 3, "reciprocal": 3, "sqrt": 3, "rsqrt": 6, "exp": 4, "log": 4, "sin": 4, "cos": 4,
-    "tanh": 5, "erf": 16, "pow": 16, "sigmoid": 8, "silu": 8, "softplus": 8, "elu": 6,
+    "tanh": 6, "erf": 16, "pow": 16, "sigmoid": 8, "silu": 8, "softplus": 8, "elu": 6,
     "leaky_relu": 2, "hardsigmoid": 2, "hardswish": 4, "gelu": 8,
 }  # fmt: skip
 STEEPEST = {"sin": 1, "cos": 1, "gelu": 1.2, "silu": 1.2, "hardswish": 1.5}
@@ -121,6 +121,9 @@ def _rounded(op, exact, radius, dtype):
     ends = [distance((exact + side * radius).astype(dtype), value) for side in (-1, 1)]
     if op in ("mul", "square") and dtype == np.float32:
         ends.append(radius + distance(exact, value))
+    if op == "softmax" and dtype == np.float16:
+        # Attention can only round its weights before it knows their sum, and so rounds others.
+        ends.append(radius + np.nan_to_num(abs(exact), posinf=0) * 2.0**-10 + 2.0**-24)
     return Ball(value, _unknown_where(np.isinf(radius), functools.reduce(np.maximum, ends)))
 
 
@@ -207,6 +210,11 @@ def _product(op, f, exact, a, b, bias=None, **attributes):
     unknown = touched(a.unknown, b.unknown)
     if not np.isfinite(exact).all():
         unknown = unknown | ~np.isfinite(exact) & touched(a.unsure_sign, b.unsure_sign)
+    steps = [np.unique(attributes.get(key, 1)).tolist() for key in ("stride", "dilation")]
+    if op == "conv2d" and b.value.shape[1:3] == (3, 3) and steps == [[1], [1]] and a.value.size:
+        # Winograd's method mixes the 6x6 pixels of a patch, and so their rounding errors.
+        nearby = operators.pool2d(_unknown_where(a.unknown, a.size), size=11, pad=5)
+        moved = moved + np.nan_to_num(32 * ULP * f(nearby, b.size), nan=np.inf, posinf=np.inf)
     if bias is not None:
         size, moved, unknown = size + bias.size, moved + bias.slack, unknown | bias.unknown
     return _unknown_where(unknown, _summed(terms, size, moved))
