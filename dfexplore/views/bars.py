@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from dfexplore.display import format_bytes, format_seconds, plural
@@ -46,7 +46,7 @@ def timings(profile: Profile) -> Picture:
     total = sum(kernel.seconds for kernel in profile.kernels) or 1
     bars = [
         Bar(
-            f"{kernel.index}  {kernel_label(kernel)}",
+            f"{kernel.index}: {_kernel_label(kernel)}",
             kernel.time,
             f"{format_seconds(kernel.seconds)} · {kernel.seconds / total:.0%}",
             kernel_tip(kernel),
@@ -122,16 +122,17 @@ def trials(tuning: Tuning, kernel: int | None = None) -> View:
         if not brief or trial.best or trial is run[0]
     ]
     head = f"<b>{plural(len(tuning), 'trial')} in {format_seconds(tuning.seconds)}</b>"
-    words = _SPREAD + " views.trials(tuning, kernel=n) shows all of one kernel's trials." * brief
+    words = f"{_SPREAD} A schedule is chosen only if it wins by more than the noise."
+    words += " views.trials(tuning, kernel=n) shows all of one kernel's trials." * brief
     above = verdict(f"{head} on {text(tuning.device)}", "plain")
     return _draw(bars, repr(tuning), above, note(words))
 
 
-def kernel_label(kernel: KernelProfile) -> str:
-    names = kernel.operators
-    if len(listed := ", ".join(names)) <= 30:
-        return shortened(listed or kernel.name)
-    return shortened(names[0], 26) + f" +{len(names) - 1}" * (len(names) > 1)
+def _kernel_label(kernel: KernelProfile) -> str:
+    """As many of the kernel's operators as fit, and a count of the rest."""
+    names = [shortened(name, 30) for name in kernel.operators or (kernel.name,)]
+    fitting = max(1, sum(end <= 30 for end in accumulate(len(name) + 2 for name in names)))
+    return ", ".join(names[:fitting]) + f" +{len(names) - fitting}" * (len(names) > fitting)
 
 
 def kernel_tip(kernel: KernelProfile) -> str:
@@ -150,12 +151,11 @@ def _outcome(compared: Comparison, label: str) -> str:
 
 
 def _trial_bar(trial: Trial, first: Trial) -> Bar:
-    label, key = f"{trial.kernel}  {trial.schedule}", link("kernel", trial.kernel)
+    label, key = f"{trial.kernel}: {trial.schedule}", link("kernel", trial.kernel)
     if trial.time is None:
         return Bar(label, None, f"failed: {clipped(trial.problem, 50)}", trial.problem, key)
-    remark = format_seconds(trial.time.median) + " · at first" * (trial is first)
-    if trial.best:
-        remark += " · kept" if trial is first else " · best"
+    role = ("kept" if trial.best else "before") if trial is first else "chosen" * trial.best
+    remark = format_seconds(trial.time.median) + f" · {role}" * bool(role)
     tone = "good" if trial.best else "accent" if trial is first else "faint"
     return Bar(label, trial.time, remark, f"{label}: {trial.time}", key, tone)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from dfexplore.display import plural
 from dfexplore.errors import Error
 from dfexplore.runtime.findings import CheckReport, Fault, SanitizeReport, TensorCheck
 from dfexplore.views.chart import chart, colour
+from dfexplore.views.grids import rectangles
 from dfexplore.views.linking import link
 from dfexplore.views.markup import (
     badge,
@@ -99,7 +99,7 @@ def heat_map(tensor: TensorCheck) -> Picture:
     with chart(min(max(rows * 8, 24), 240) + 68, left=84, top=28) as plot:
         axes = plot.axes
         for grade, (tone, label) in enumerate(_GRADES):
-            boxes = _runs(cells == grade if grade else np.ones_like(cells, bool), ys, xs)
+            boxes = _corners((cells == grade) | (grade == 0), ys - 0.5, xs - 0.5)
             if boxes:
                 style: Any = {"facecolor": colour(tone), "lw": 0, "label": label, "snap": True}
                 axes.add_collection(PolyCollection(boxes, **style), autolim=False)
@@ -121,16 +121,12 @@ def heat_map(tensor: TensorCheck) -> Picture:
         return plot.picture(str(tensor), below=merged)
 
 
-def _runs(chosen: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> list[list[tuple[float, float]]]:
-    """The corners of rectangles that cover the chosen cells. Equal rows share theirs."""
-    boxes = []
-    starts = [0, *np.flatnonzero((chosen[1:] != chosen[:-1]).any(axis=1)) + 1, len(chosen)]
-    for first, last in pairwise(starts):
-        edges = np.flatnonzero(np.diff(chosen[first], prepend=False, append=False))
-        top, bottom = ys[first] - 0.5, ys[last] - 0.5
-        for left, right in xs[edges].reshape(-1, 2) - 0.5:
-            boxes.append([(left, top), (right, top), (right, bottom), (left, bottom)])
-    return boxes
+def _corners(marked: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> list[list[tuple[float, float]]]:
+    """The marked cells as polygons, given where each row and column starts."""
+    return [
+        [(xs[left], ys[top]), (xs[right], ys[top]), (xs[right], ys[low]), (xs[left], ys[low])]
+        for top, low, left, right in rectangles(marked)
+    ]
 
 
 def _position(row: int, leading: tuple[int, ...]) -> str:

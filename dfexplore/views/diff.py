@@ -16,10 +16,10 @@ from dfexplore.sketch.sketch import Sketch
 from dfexplore.views import diagrams
 from dfexplore.views.alignment import Entry, Row, align, changed_tokens, entries, pair_kernels
 from dfexplore.views.linking import link
-from dfexplore.views.listing import OPEN_KERNELS, line_owners, options
+from dfexplore.views.listing import OPEN_KERNELS, launch, line_owners, options
 from dfexplore.views.markup import clipped, folded, linked, note, printable, roving, text
 from dfexplore.views.scene import operator_types
-from dfexplore.views.syntax import highlighted, render
+from dfexplore.views.syntax import hanging, highlighted, render
 from dfexplore.views.view import View
 
 LAYOUTS = ("split", "unified")
@@ -43,13 +43,14 @@ class Pair:
     def added(self) -> list[str]:
         return [r.after.text for r in self.rows if r.after and r.after.number and not r.same]
 
-    @property
-    def launches(self) -> tuple[str, str] | None:
-        """The two launches in words, where one kernel became one that is launched otherwise."""
+    @cached_property
+    def launches(self) -> str:
+        """Where one kernel stands against one, how their launches differ."""
         if len(self.before) != 1 or len(self.after) != 1:
-            return None
-        old, new = _launch(self.before[0]), _launch(self.after[0])
-        return None if old == new else (old, new)
+            return ""
+        old, new = launch(self.before[0]), launch(self.after[0])
+        changed = (name for name in old if old[name] != new[name])
+        return "; ".join(f"{n} {old[n] or 'default'} → {new[n] or 'default'}" for n in changed)
 
     @property
     def changed(self) -> bool:
@@ -118,7 +119,7 @@ class Diff(View):
         lines = [f"--- {printable(self.labels[0])}", f"+++ {printable(self.labels[1])}"]
         for pair in filter(lambda pair: pair.changed, self.pairs):
             lines += [f"@@ {pair}: {_types(pair)} @@"] * bool(pair.before or pair.after)
-            lines += [f"@@ {' → '.join(pair.launches)} @@"] if pair.launches else []
+            lines += [f"@@ {pair.launches} @@"] if pair.launches else []
             for hidden, rows in _stretches(pair.rows, self.context):
                 if hidden:
                     lines.append(f"  ⋯ {plural(len(rows), 'unchanged line')}")
@@ -142,13 +143,13 @@ class Diff(View):
         return f'<td class="dfx-{("old", "new")[side]}"><b>{"−+"[side]}</b> {" ".join(words)}</td>'
 
     def _rows(self, pair: Pair) -> str:
-        parts = [note(" → ".join(map(text, pair.launches)))] if pair.launches else []
+        parts = [note(text(pair.launches))] if pair.launches else []
         for hidden, rows in _stretches(pair.rows, self.context):
             body = "".join(map(_split_row, rows)) if self.layout == "split" else _unified(rows)
             columns = _COLUMNS[self.layout]
             block = f'<table class="dfx-code dfx-rows">{columns}<tbody>{body}</tbody></table>'
             parts.append(folded(plural(len(rows), "unchanged line"), block) if hidden else block)
-        return f'<div class="dfx-pair">{"".join(parts)}</div>'
+        return f'<div class="dfx-pair dfx-{self.layout}">{"".join(parts)}</div>'
 
 
 def diff(
@@ -240,13 +241,6 @@ def _pair(before: Sequence[Kernel], after: Sequence[Kernel]) -> Pair:
     return Pair(tuple(before), tuple(after), rows)
 
 
-def _launch(kernel: Kernel) -> str:
-    window, schedule = kernel.window, str(kernel.schedule).removesuffix("default")
-    groups = f" in groups of {window.local_size}" if window.local_size else ""
-    launch = f"{window.global_size} work-items{groups}"
-    return ", ".join(filter(None, [schedule, launch, *kernel.build_options]))
-
-
 def _first(pair: Pair) -> int:
     return (pair.after or pair.before)[0].group.index
 
@@ -318,4 +312,4 @@ def _cells(sign: str, entry: Entry | None, row: Row) -> str:
     style = {"-": ' class="dfx-old"', "+": ' class="dfx-new"', " ": ""}[sign]
     key = linked(link("component", entry.component)) if entry.component else ""
     number = f"{entry.number} {sign.replace('-', '−')}"
-    return f"<td{style}>{number}</td><td{style}{key}><pre>{line}</pre></td>"
+    return f"<td{style}>{number}</td><td{style}{key}><pre{hanging(entry.text)}>{line}</pre></td>"

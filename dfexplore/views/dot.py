@@ -21,6 +21,7 @@ _NODES = {
     "input": ("ellipse", "filled", "muted"),
     "constant": ("note", "filled", "faint"),
     "kernel": ("box", "filled,rounded,bold", "accent"),
+    "reference": ("ellipse", "filled,dashed", "faint"),
     "more": ("plaintext", "filled", "muted"),
 }
 _EDGES = {

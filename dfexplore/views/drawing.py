@@ -107,7 +107,9 @@ def _outline(shape: str, box: Box) -> str:
     if shape == "complex":
         bars = f"m4 0v{h}m{w - 8} 0v-{h}"
         return f'<path class="dfx-shape" d="M{x} {y}h{w}v{h}h-{w}z{bars}"/>'
-    return svg_rect(x, y, w, h, "dfx-shape", h // 2 if shape == "input" else min(7, h // 4))
+    return svg_rect(
+        x, y, w, h, "dfx-shape", h // 2 if shape in ("input", "reference") else min(7, h // 4)
+    )
 
 
 def _node(node: Node, box: Box) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from dfexplore.codegen.footprint import Footprint, Region
 from dfexplore.codegen.kernel import Kernel
 from dfexplore.display import plural
+from dfexplore.views.grids import rectangles
 from dfexplore.views.linking import link
 from dfexplore.views.markup import (
     clipped,
@@ -28,7 +29,7 @@ from dfexplore.views.markup import (
 from dfexplore.views.view import Picture, View
 
 WIDTH = 640
-PLANE = 150
+PLANE = 136
 """The longest side of a tensor's face, in points."""
 MAX_CELL = 14
 MAX_PLANES = 2
@@ -113,12 +114,11 @@ def _face(
     touched = np.zeros(counts, bool)
     touched[cells[0] * counts[0] // shape[0], cells[1] * counts[1] // shape[1]] = True
     (height, width), tall, wide = sides, sides[0] / counts[0], sides[1] / counts[1]
-    filled = []
-    for row in np.flatnonzero(touched.any(axis=1)):
-        edges = np.flatnonzero(np.diff(touched[row], prepend=False, append=False))
-        for start, stop in edges.reshape(-1, 2):
-            x, y, run = left + start * wide, top + row * tall, (stop - start) * wide
-            filled.append(f"M{x:.1f} {y:.1f}h{run:.1f}v{tall:.2f}h-{run:.1f}z")
+    filled = [
+        f"M{left + start * wide:.1f} {top + first * tall:.1f}H{left + stop * wide:.1f}"
+        f"V{top + last * tall:.1f}H{left + start * wide:.1f}z"
+        for first, last, start, stop in rectangles(touched)
+    ]
     grid = []
     if wide >= 4:
         grid += [f"M{left + n * wide:.1f} {top}v{height:.1f}" for n in range(1, counts[1])]

@@ -44,10 +44,10 @@ class Layout(NamedTuple):
 def node_size(node: Node) -> Point:
     title, *details = node.lines
     widths = [text_width(title, TITLE_SIZE) * 1.06, *(text_width(d, DETAIL_SIZE) for d in details)]
-    if node.shape in ("input", "constant", "output"):
+    if node.shape in ("input", "constant", "output", "reference"):
         return max(*widths, 16) + 30, 24 + DETAIL_HEIGHT * len(details)
-    padding = 44 if node.shape == "kernel" else 28
-    return max(*widths, 76) + padding, 25 + DETAIL_HEIGHT * len(details)
+    least = 200 if node.shape == "kernel" else 76
+    return max(*widths, least) + 28, 25 + DETAIL_HEIGHT * len(details)
 
 
 def label_size(edge: Edge) -> Point:
@@ -70,7 +70,7 @@ def arrange(scene: Scene) -> Layout:
         title = _space(text_width(f"{cluster.title} {cluster.subtitle} ", TITLE_SIZE), 9)
         dot += [f"subgraph cluster{number}{{margin=10 label={title}", *members[number], "}"]
     for number, edge in enumerate(scene.edges):
-        weight = {"constant": 1, "input": 2}.get(scene.nodes[edge.tail].shape, 6)
+        weight = {"constant": 1, "input": 2, "reference": 2}.get(scene.nodes[edge.tail].shape, 6)
         label = _space(*label_size(edge))
         dot.append(f"{edge.tail}->{edge.head}[id={number},weight={weight},label={label}]")
     return _solve("\n".join([*dot, "}"]))

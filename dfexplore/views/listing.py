@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from textwrap import dedent
 
 from dfexplore.codegen.kernel import Code, Kernel
 from dfexplore.display import plural
@@ -21,13 +22,15 @@ from dfexplore.views.markup import (
     text,
 )
 from dfexplore.views.scene import operator_types
-from dfexplore.views.syntax import comment_states, highlighted
+from dfexplore.views.syntax import comment_states, hanging, highlighted
 from dfexplore.views.view import View
 
-HUES = 6
-"""How many colours code.css has for telling components apart."""
+HUES = 5
+"""How many colours code.css has, beside grey, for telling components apart."""
 OPEN_KERNELS = 3
 """A listing of more kernels than this starts with only the first one open."""
+
+UNFOLDED_HELPERS = 8
 
 
 def source(
@@ -40,29 +43,37 @@ def source(
     lines, marks = opencl.removesuffix("\n").split("\n"), marks or {}
     owners = list(owners or ())[: len(lines)]
     ties = {
-        name: (f" dfx-hue{number % HUES}", linked(link("component", name)))
-        for number, name in enumerate(dict.fromkeys(filter(None, owners)))
+        name: (f" dfx-hue{number and (number - 1) % HUES + 1}", linked(link("component", name)))
+        for number, name in enumerate(_by_prominence(owners))
     }
-    parts, previous = [], None
+    parts, previous, start = [], None, _kernel_start(lines)
     rows = zip_longest(lines, owners, comment_states(lines))
     for number, (line, owner, in_comment) in enumerate(rows, 1):
         hue, key = ties.get(owner, ("", ""))
         named = f' data-owner="{text(shortened(owner, 24))}"' if key and owner != previous else ""
         style = f"dfx-line{hue}{' dfx-faulty' * (number in marks)}"
+        message = (
+            f'<span class="dfx-message">{text(marks[number])}\n</span>' if number in marks else ""
+        )
         parts.append(
             f'<span class="{style}" data-line="{number}"{key}{named}>'
-            f"<span>{highlighted(line, in_comment)}\n</span></span>"
+            f"<span{hanging(line)}>{highlighted(line, in_comment)}\n</span></span>{message}"
         )
-        if number in marks:
-            parts.append(f'<span class="dfx-message">{text(marks[number])}\n</span>')
-        previous = owner
-    return View(f'<pre class="dfx-code"{roving("OpenCL source")}>{"".join(parts)}</pre>', opencl)
+        previous = owner if number != start else None
+    helpers, body = (
+        f'<pre class="dfx-code">{"".join(p)}</pre>' for p in (parts[:start], parts[start:])
+    )
+    if start:
+        is_open = any(number <= start for number in marks)
+        body = folded(f"{start} lines of macros and helper functions", helpers, is_open) + body
+    return View(f'<div class="dfx-listing"{roving("OpenCL source")}>{body}</div>', opencl)
 
 
 def kernel(chosen: Kernel, marks: Mapping[int, str] | None = None) -> View:
     """A kernel's launch facts and its source."""
     listing = source(chosen.source, line_owners(chosen), marks)
-    return View(_launch_facts(chosen) + listing.html, chosen.source)
+    known = {**launch(chosen), "config id": chosen.config_id}.items()
+    return View(facts(pair for pair in known if pair[1]) + listing.html, chosen.source)
 
 
 def code(generated: Code) -> View:
@@ -113,25 +124,40 @@ def options(generated: Code) -> dict[str, str]:
     return {"policy": policy, "writer": generated.writer, "target": target}
 
 
+def launch(chosen: Kernel) -> dict[str, str]:
+    """How a kernel is built and launched. What is left to the driver is empty."""
+    window = chosen.window
+    return {
+        "work-items": shape_text(window.global_size),
+        "in groups of": shape_text(window.local_size) if window.local_size else "",
+        "schedule": str(chosen.schedule).removesuffix("default"),
+        "build options": " ".join(chosen.build_options),
+    }
+
+
 def kernel_title(chosen: Kernel) -> str:
     group = chosen.group
     details = f"{group.skeleton} · {plural(len(chosen.lines), 'line')}"
     return f"<b>kernel {group.index}</b> {text(operator_types(group))} <small>{details}</small>"
 
 
-def _launch_facts(chosen: Kernel) -> str:
-    window = chosen.window
-    pairs = {
-        "work-items": shape_text(window.global_size),
-        "in groups of": window.local_size and shape_text(window.local_size),
-        "schedule": str(chosen.schedule).removesuffix("default"),
-        "build options": " ".join(chosen.build_options),
-        "config id": chosen.config_id,
-    }
-    return facts((label, value) for label, value in pairs.items() if value)
+def _by_prominence(owners: Sequence[str]) -> list[str]:
+    """The owner of the scaffolding, which closes the kernel, then the others as they come."""
+    return list(dict.fromkeys(filter(None, [*owners[-1:], *owners])))
+
+
+def _kernel_start(lines: Sequence[str]) -> int:
+    """How many lines come before the kernel and its comment; 0 if too few to fold away."""
+    start = next((n for n, line in enumerate(lines) if line.startswith("__kernel")), 0)
+    while start and lines[start - 1].strip():
+        start -= 1
+    return start if start > UNFOLDED_HELPERS else 0
 
 
 def _plain_code(opencl: str) -> str:
-    lines = str(opencl).strip("\n").split("\n")
-    body = "\n".join(map(highlighted, lines, comment_states(lines)))
+    lines = dedent(opencl).strip("\n").split("\n")
+    body = "".join(
+        f"<span{hanging(line)}>{highlighted(line, in_comment)}\n</span>"
+        for line, in_comment in zip(lines, comment_states(lines), strict=True)
+    )
     return f'<pre class="dfx-code dfx-snippet">{body}</pre>'

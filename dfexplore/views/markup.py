@@ -40,7 +40,11 @@ def prose(sentence: str) -> str:
 def shortened(name: str, limit: int = 30) -> str:
     """A name that fits a label. Its end is kept, since models' names differ there."""
     name = printable(name)
-    return name if len(name) <= limit else f"…{name[1 - limit :]}"
+    if len(name) <= limit:
+        return name
+    end = name[1 - limit :]
+    slash = end.find("/", 0, limit // 2)
+    return f"…{end[max(slash, 0) :]}"
 
 
 def name_code(name: str, limit: int = 36) -> str:

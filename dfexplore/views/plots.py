@@ -147,11 +147,13 @@ def _padded(values: Sequence[float]) -> tuple[float, float]:
 def _scatter(plot: Chart, series: dict[str, list[Spot]]) -> None:
     """Only the first variant is linked, since a selection's kernel numbers are its own."""
     styles = zip(series.items(), cycle(SERIES), cycle(MARKERS))
-    for number, ((label, spots), tone, marker) in reversed(list(enumerate(styles))):
+    for number, ((label, spots), tone, marker) in enumerate(styles):
         style = {"color": colour(tone), "marker": marker, "ls": "", "mec": colour("paper")}
         plot.axes.plot([], [], label=f" {clipped(label, 20)}", ms=8, **style)
         for kernel, x, y in spots:
-            (point,) = plot.axes.plot([x], [y], ms=7 if number else 9, mew=0.8, **style)
+            (point,) = plot.axes.plot(
+                [x], [y], ms=7 if number else 9, mew=0.8, zorder=3 - number / 9, **style
+            )
             plot.tie(point, None if number else link("kernel", kernel.index), kernel_tip(kernel))
     named: list[tuple[float, float]] = []
     for kernel, x, y in sorted(next(iter(series.values())), key=lambda spot: -spot[0].seconds):

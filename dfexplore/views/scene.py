@@ -17,12 +17,14 @@ from dfexplore.views.markup import clipped, format_flops, shape_text, short_type
 
 MAX_NODES = 800
 """Graphviz needs about a second for this many, and far longer for more."""
+MAX_FAN, FAR = 5, 6
+"""A node with more edges than the first draws none to a reader this many nodes past its first."""
 
 
 @dataclass
 class Node:
     shape: str
-    """A kind in lower case, or "input", "constant", "kernel" or "more"."""
+    """A kind in lower case, or "input", "constant", "kernel", "reference" or "more"."""
     lines: tuple[str, ...]
     link: str | None = None
     tip: str = ""
@@ -145,10 +147,26 @@ class SceneBuilder:
         for tensor in (*self.workload.inputs.values(), *self.workload.constants.values()):
             if not self.full and (tensor.data is None or not self.memory):
                 self._source(tensor)
+        self._shorten_fans()
         if self.left_out:
             lines = (f"… and {self.left_out:,} more", "too many to draw")
             self._add(Node("more", lines))
         return self.scene
+
+    def _shorten_fans(self) -> None:
+        """A mask that every layer reads would drag a rail per layer down a model's whole length.
+
+        So each far reader gets a small node that names where the tensor comes from.
+        """
+        nodes, fans = self.scene.nodes, Counter(edge.tail for edge in self.scene.edges)
+        if len(nodes) <= MAX_FAN * FAR:
+            return
+        first_reader: dict[int, int] = {}
+        for edge in self.scene.edges:
+            nearest, source = first_reader.setdefault(edge.tail, edge.head), nodes[edge.tail]
+            if fans[edge.tail] > MAX_FAN and edge.head - nearest > FAR:
+                title = f"from {source.lines[0].partition(' · ')[0]}"
+                edge.tail = self._add(Node("reference", (title,), source.link, edge.tip))
 
     def _add(self, node: Node) -> int:
         self.scene.nodes.append(node)
@@ -216,7 +234,8 @@ class SceneBuilder:
             edge.tip += f", {memory.value}"
             if decision is not None:
                 edge.tip += f"\n{decision.verdict} ({decision.rule}): {decision.reason}"
-                if not decision.fused:
+                shut = {self.scene.nodes[end].shape for end in (tail, head)} == {"kernel"}
+                if decision.verdict == "cut" or not (decision.fused or shut):
                     edge.remark = f"× {clipped(decision.rule, 26)}"
                 elif decision.rule == "forced":
                     edge.remark = "forced"

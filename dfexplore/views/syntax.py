@@ -69,6 +69,12 @@ def highlighted(line: str, in_comment: bool = False) -> str:
     return render(tokens(line, in_comment))
 
 
+def hanging(line: str) -> str:
+    """The attribute that lets a wrapped line go on under its own start."""
+    indent = len(line) - len(line.lstrip(" "))
+    return f' style="--indent:{indent}"' if indent else ""
+
+
 def render(line: Iterable[Token], marked: Collection[int] = (), tag: str = "mark") -> str:
     """Tokens as HTML, with those at the places in `marked` inside `<tag>`."""
     runs: list[tuple[bool, str, list[str]]] = []

@@ -81,7 +81,8 @@ export function pick(root, onPick) {
 
 function firstMarked(root) {
   const order = [".dfx-selected", ".dfx-end-of-edge", ".dfx-related"];
-  return order.map((state) => root.querySelector(state)).find(Boolean);
+  const outsideHelpers = (state) => root.querySelector(`${state}:not(.dfx-listing > details *)`);
+  return order.map(outsideHelpers).find(Boolean);
 }
 
 /** Unfolds and scrolls `pane`, and never the page, to show the selection. */
@@ -101,7 +102,7 @@ export function reveal(pane) {
   pane.scrollTop += first.getBoundingClientRect().top - frame.top - above;
 }
 
-const ZOOM = { least: 0.01, readable: 0.7, natural: 1.1, most: 4 };
+const ZOOM = { least: 0.01, readable: 0.85, natural: 1.1, most: 4 };
 
 /** Makes `box` show a diagram that can be panned, zoomed and searched. */
 export function viewport(box) {
@@ -130,7 +131,7 @@ export function viewport(box) {
     const whole = Math.min(box.clientWidth / width, box.clientHeight / height, ZOOM.natural);
     // Where the whole would be too small to read, start at its top.
     const across = Math.min(Math.max(box.clientWidth / width, least), (1 + least) / 2);
-    const scale = whole >= least * 0.8 ? whole : across;
+    const scale = whole >= least * 0.7 ? whole : across;
     const y = Math.max(0, (box.clientHeight - height * scale) / 2);
     const top = picture().querySelector(".dfx-node:not(.dfx-input,.dfx-constant)")?.getBBox();
     const spare = box.clientWidth - width * scale;
