@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from dfexplore.codegen.arithmetic import apply
 from dfexplore.codegen.memory import Memory
 from dfexplore.codegen.syntax import Value, literal, register_type
@@ -16,19 +18,37 @@ NAMES = {p.ADD: "sum", p.MAXIMUM: "largest", p.MINIMUM: "smallest"}
 
 
 class Accumulator:
-    """Declares a variable, and combines `steps` values into it."""
+    """Declares a variable, or one for each of several rows, and combines `steps` values into it."""
 
     def __init__(
-        self, k: Memory, reduction: Reduce, lanes: int, steps: int, name: str = ""
+        self, k: Memory, reduction: Reduce, lanes: int, steps: int, name: str = "", rows: int = 1
     ) -> None:
-        self.k, self.combine = k, reduction.combine
+        self.k, self.combine, self.rows = k, reduction.combine, rows
         self.identity = literal(reduction.identity.value, reduction.dtype)
         self.running = Value(name or k.name(NAMES[self.combine]), reduction.dtype, lanes)
-        k.line(f"{self.running.type} {self.running} = {self.identity};")
+        self._declare(self.running.text)
         self.earlier: str | None = None
         if self.combine is p.ADD and reduction.dtype == "float32" and steps > 2 * SUM_BLOCK:
             self.earlier = k.name("earlier_blocks")
-            k.line(f"{self.running.type} {self.earlier} = 0.0f;  // keeps a long sum accurate")
+            self._declare(self.earlier, "  // keeps a long sum accurate")
+
+    def _declare(self, name: str, comment: str = "") -> None:
+        k, kind = self.k, self.running.type
+        if self.rows == 1:
+            k.line(f"{kind} {name} = {self.identity};{comment}")
+            return
+        k.line(f"{kind} {name}[{self.rows}];{comment}")
+        with k.loop("r", self.rows, True) as row:
+            k.line(f"{name}[{k.index(row)}] = {self.identity};")
+
+    def of(self, row: Index) -> Accumulator:
+        """The accumulator of one row."""
+        if self.rows == 1:
+            return self
+        one, subscript = copy.copy(self), f"[{self.k.index(row)}]"
+        one.running = self.running._replace(text=f"{self.running}{subscript}")
+        one.earlier = self.earlier and self.earlier + subscript
+        return one
 
     def add(self, value: Value, step: Index) -> None:
         """Takes in the value of one step; `step` counts from 0."""

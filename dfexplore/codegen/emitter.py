@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,8 @@ from dfexplore.formula.expr import (
     walk,
 )
 from dfexplore.formula.index import ZERO, Index, Var, flatten
+from dfexplore.formula.primitives import EXP
+from dfexplore.fusion.attention import never_positive
 from dfexplore.fusion.plan import Group
 from dfexplore.targets import Target
 
@@ -109,16 +111,6 @@ class Emitter(Memory):
                     values[node] = self.named(value, "t") if is_shared else value
         return values[root]
 
-    def hoist(self, roots: Iterable[Expr], variables: Collection[Var]) -> None:
-        """Computes now what the roots need and `variables` do not change, ahead of their loop."""
-
-        def moves(node: Expr) -> bool:
-            return not node.free.isdisjoint(variables)
-
-        for node in walk(*roots, enter=lambda n: moves(n) and not isinstance(n, SCOPING)):
-            if isinstance(node, Computed) and not moves(node):
-                self.value(node)
-
     def under(self, bounds: Iterable[Bound], write: Callable[[], None]) -> None:
         """Runs `write` where bounds on the frame's variables hold, lane by lane if need be."""
         needed = self._bounds(bounds)
@@ -197,6 +189,8 @@ class Emitter(Memory):
         primitive, lanes = node.primitive, max(argument.lanes for argument in arguments)
         if lanes == 1 or arithmetic.takes_vectors(primitive, arguments[-1].dtype):
             inlines = self.tuned and self.target.kind == "cpu"
+            if inlines and primitive is EXP and never_positive(node.arguments[0]):
+                return Value(f"{self.use('inline_decay', lanes)}({arguments[0]})", lanes=lanes)
             return arithmetic.apply(primitive, arguments, self.use if inlines else None)
         arguments = [self.named(argument, "t") for argument in arguments]
         results = self.tile("results", lanes, dtype=node.dtype)

@@ -101,7 +101,7 @@ class Expansion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Kernel:
+class Kernel(Displayable):
     """The OpenCL for one group."""
 
     name: str

@@ -56,10 +56,10 @@ DIV = Primitive(
 )
 # fmax and fmin would drop a NaN.
 MAXIMUM = Primitive(
-    "maximum", np.maximum, "{0} > {1} || {0} != {0} ? {0} : {1}", 2, "max({0}, {1})"
+    "maximum", np.maximum, "{0} != {0} ? {0} : {0} > {1} ? {0} : {1}", 2, "max({0}, {1})"
 )
 MINIMUM = Primitive(
-    "minimum", np.minimum, "{0} < {1} || {0} != {0} ? {0} : {1}", 2, "min({0}, {1})"
+    "minimum", np.minimum, "{0} != {0} ? {0} : {0} < {1} ? {0} : {1}", 2, "min({0}, {1})"
 )
 WHERE = Primitive("where", np.where, "{0} ? {1} : {2}")
 ABS = Primitive("abs", np.abs, "fabs({0})", integer="{0} < 0 ? 0UL - {0} : {0}")

@@ -59,6 +59,12 @@ def _reduces(node: Expr, combine: p.Primitive, body: Expr) -> Reduce | None:
     return None
 
 
+def never_positive(node: Expr) -> bool:
+    """Whether a value is an element minus the largest of its row."""
+    difference = _operands(bare(node), p.SUB)
+    return bool(difference) and _reduces(difference[1], p.MAXIMUM, difference[0]) is not None
+
+
 def _softmax(weights: Expr) -> tuple[Expr, float, Reduce, Reduce] | None:
     """The score, beta, peak and total of `exp(beta * (score - peak)) / total`."""
     match _operands(weights, p.DIV), _operands(weights, p.MUL):

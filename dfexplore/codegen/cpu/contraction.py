@@ -29,6 +29,7 @@ from dfexplore.fusion.placement import volume
 
 FIRST_CACHE_BYTES = 16 << 10
 """The share of the first-level cache that the left operand can count on."""
+SHALLOW = 512
 PREFETCHED_BYTES = 128 << 10
 """Weights from this size on are likely to come from memory, so they are fetched ahead."""
 
@@ -191,6 +192,11 @@ class _Schedule:
                     else packed.load(panel, step, vector, lane)
                 )
 
+        if product.stores and volume(product.depth) <= SHALLOW:
+            k.section("The epilogue's memory is fetched while the sums are computed.")
+            with k.loop("r", tiling.m0) as row, k.loop("v", tiling.vectors) as vector:
+                with self._lanes(panel, vector), k.at(self.problem.row(first_row + row, self.m)):
+                    k.prefetch_streams(product.stores, self.m, "for the epilogue")
         k.section("The tile's sums stay in registers for the whole depth.")
         sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
         with k.loops(product.depth, self._unroll) as steps, k.at(steps):

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dfexplore.codegen.accumulator import Accumulator
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.nest import Nest, Uses, named_extents, shared_loops
-from dfexplore.codegen.row import Step, fresh_lanes, write_passes
+from dfexplore.codegen.row import Step, Walk, fresh_lanes, write_passes
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
-from dfexplore.formula.index import Var, flatten
-from dfexplore.fusion.frame import Store
+from dfexplore.formula.expr import Call, Expr, walk
+from dfexplore.formula.index import ZERO, Index, Var, flatten
+from dfexplore.fusion.frame import Frame, Store
 from dfexplore.fusion.placement import volume
 
 ELEMENTS_PER_ITEM = 8192
+ROWS_AT_ONCE = 4
+SHORT_ROW = 2048
+"""Up to this length, the wait at the end of each pass matters, and a few rows fit the cache."""
+HEAVY_PASS = 10
+"""Instructions per element from which a pass leaves the memory idle."""
 KEPT_BYTES = 64 << 10
 """Private memory for values that later passes need. Much more overflows a runtime's stack."""
 
 
-class WholeRow:
+class WholeRow(Walk):
     """Walks a row in vectors along `along`, or element by element while lanes are other rows."""
 
     keeps_loads = False
@@ -56,35 +62,80 @@ class WholeRow:
         self.k.store_results(stores)
 
 
+class RowTile(WholeRow):
+    """Walks several rows side by side, and fetches the next ones during a heavy pass."""
+
+    def __init__(
+        self, whole: WholeRow, rows: int, bind: Callable[[Index], dict[Var, Index]]
+    ) -> None:
+        super().__init__(whole.k, whole.nest, whole.lane_loop, whole.lanes)
+        self.rows, self.bind, self.keeps = rows, bind, whole.keeps // rows
+        self.row, self.has_fetched = ZERO, False
+
+    @contextmanager
+    def each_row(self) -> Iterator[Index]:
+        with self.k.loop("r", self.rows, True) as self.row, self.k.at(self.bind(self.row)):
+            yield self.row
+
+    def meanwhile(self, work: Expr) -> None:
+        k, frame = self.k, self.k.frame
+        nodes = walk(work, enter=lambda node: k.known(node) is None)
+        effort = sum(n.primitive.cost for n in nodes if isinstance(n, Call))
+        if self.has_fetched or effort < HEAVY_PASS or k.lane is None:
+            return
+        self.has_fetched = True
+        with k.at(self.bind(self.row + self.rows)):
+            k.prefetch_streams(frame.stores, frame.axes, "the next rows")
+
+
+def _rows_at_once(frame: Frame) -> int:
+    """Rows side by side hide the wait after each pass, but confuse the CPU's own prefetcher."""
+    effort = sum(
+        node.primitive.cost
+        for node in frame.nodes
+        if isinstance(node, Call) and node.free & set(frame.columns)
+    )
+    longest = SHORT_ROW if effort > HEAVY_PASS else SHORT_ROW // 8
+    is_short = volume(frame.columns) <= longest
+    return ROWS_AT_ONCE if is_short and volume(frame.axes) >= 4 * ROWS_AT_ONCE else 1
+
+
 def write_row(k: KernelBuilder, wish: Schedule) -> Kernel:
     frame, target = k.frame, k.target
     rows = Nest(frame.axes, Uses.of([], frame.stores), "row")
     columns = Nest(frame.columns, rows.uses, "column")
-    wanted = wish.n0 or target.lanes
+    wanted, length = wish.n0 or target.lanes, volume(frame.columns)
     along, across = columns.lane_loop(wanted), rows.lane_loop(wanted)
     assert along is not None
     # Combining the lanes of a vector costs about as much as four more turns.
-    folding = 4 * math.log2(fit_lanes(wanted, along.extent)) / volume(frame.columns)
-    if (
-        across is not None
-        and rows.uses.cost(across, wanted) >= columns.uses.cost(along, wanted) + folding
-    ):
-        across = None
-    lanes = fit_lanes(wanted, (across or along).extent)
-    strips = Sampler(across.extent, lanes) if across is not None else Sampler(1, 1)
-    outer = [var for var in rows.loops if var is not across]
-    count, length = volume(outer) * strips.blocks, volume(frame.columns) * strips.size
-    turns = min(count, wish.m0 or max(1, min(ELEMENTS_PER_ITEM // length, count // target.units)))
+    cost_along = columns.uses.cost(along, wanted) + 4 * math.log2(wanted) / length
+    if across is not None and rows.uses.cost(across, wanted) < cost_along:
+        tiled, lanes = across, fit_lanes(wanted, across.extent)
+        strips, direction = Sampler(tiled.extent, lanes), "across them"
+    else:
+        tiled, lanes = (rows.loops or [Var("alone", 1)])[-1], fit_lanes(wanted, along.extent)
+        usual = _rows_at_once(frame)
+        strips = Sampler(tiled.extent, min(wish.m0 or usual, tiled.extent, 16))
+        across, direction = None, "along them"
+    outer = [var for var in rows.loops if var is not tiled]
+    count = volume(outer) * strips.blocks
+    turns = max(1, min(ELEMENTS_PER_ITEM // (length * strips.size), count // target.units))
     work_group = min(wish.work_group or 1, target.max_work_group)
 
-    direction = "along the row" if across is None else "across rows"
-    k.summary = f"Rows: a work-item takes up to {turns}, in vectors of {lanes} {direction}."
+    k.summary = f"Rows: a work-item takes {strips.size} at once, in vectors of {lanes} {direction}."
     extents = {**named_extents(outer), "strip": strips.blocks}
-    with shared_loops(k, extents, turns, work_group) as counters, k.lanes(strips.size) as lane:
+    with shared_loops(k, extents, turns, work_group) as counters:
         values = dict(zip(outer, counters, strict=False))
-        if across is not None:
-            values[across] = k.start("first_row", strips, counters[-1]) + lane
-        with k.at(rows.bind(values)):
-            write_passes(k, WholeRow(k, columns, along if across is None else None, lanes))
-    sizes = [(turns * 4, lanes), (-(-turns // 4), lanes), (turns, min(16, lanes * 2))]
-    return k.finish(Schedule(turns, lanes, None, work_group), [Schedule(m, n) for m, n in sizes])
+        first = k.start("first_row", strips, counters[-1])
+
+        def bind(row: Index) -> dict[Var, Index]:
+            return rows.bind(values | {tiled: first + row})
+
+        if across is None:
+            write_passes(k, RowTile(WholeRow(k, columns, along, lanes), strips.size, bind))
+        else:
+            with k.lanes(lanes) as lane, k.at(bind(lane)):
+                write_passes(k, WholeRow(k, columns, None, lanes))
+    m0 = strips.size if across is None else 1
+    others = [Schedule(m, lanes, None, 1) for m in (1, 2, 4, 8) if across is None]
+    return k.finish(Schedule(m0, lanes, None, work_group), [*others, Schedule(m0, -(-lanes // 2))])
