@@ -7,19 +7,16 @@ import contextlib
 import ctypes
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 _STALE_SECONDS = 30 * 86400
-_WHEEL_LIBRARY = "libpocl-21062cec.so"
-_CPU_NAME_OFFSET = 640
-"""Where that one build of the library keeps `llvm_cpu` in its device record."""
 
 scratch: Path | None = None
 """PoCL's working folder, if it is this process's own. A worker is given its parent's."""
@@ -76,36 +73,30 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_wheel(device: Any) -> bool:
-    """Whether the device is that of `pocl-binary-distribution` 3.0."""
-    if not is_pocl(device) or device.driver_version != "3.0-rc2":
-        return False
-    with contextlib.suppress(OSError):
-        return _WHEEL_LIBRARY in Path("/proc/self/maps").read_text(errors="replace")
-    return False
-
-
 def name_the_cpu(device: Any) -> None:
-    """Lets the wheel build for a CPU newer than its LLVM 14, such as AMD's Zen 5.
+    """Lets pip's PoCL 3.0 build for a CPU newer than its LLVM 14, such as AMD's Zen 5.
 
-    LLVM calls such a CPU "generic", and then refuses that name in every build. PoCL 3.0 has no
+    LLVM calls such a CPU "generic", and then refuses that name in every build. This PoCL has no
     setting for it, so the name is replaced in the driver's memory with that of an older CPU
-    with the same vector instructions.
+    with the same vector instructions. Any other driver is left alone.
     """
-    if device.version.endswith("-generic") and is_wheel(device):
-        name = ctypes.c_char_p.from_address(device.int_ptr + _CPU_NAME_OFFSET)
-        if name.value == b"generic":
-            name.value = _older_cpu()
-
-
-@cache  # also keeps the bytes alive for the driver
-def _older_cpu() -> bytes:
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    if {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"} <= flags:
-        return b"skylake-avx512"
-    return b"haswell" if {"avx2", "fma", "bmi2", "f16c"} <= flags else b"x86-64"
+    # Exported scripts get a copy of this function, so it uses nothing else from this module.
+    if sys.platform != "linux" or not device.version.endswith("-generic"):
+        return
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    if device.driver_version != "3.0-rc2" or "libpocl-21062cec.so" not in loaded:
+        return
+    name = ctypes.c_char_p.from_address(device.int_ptr + 640)  # `llvm_cpu`, in that one build
+    if name.value == b"generic":
+        flags = set(Path("/proc/cpuinfo").read_text().split())
+        older = b"haswell" if {"avx2", "fma", "bmi2", "f16c"} <= flags else b"x86-64"
+        if {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"} <= flags:
+            older = b"skylake-avx512"
+        lasting_copy = ctypes.CDLL(None).strdup
+        lasting_copy.restype = ctypes.c_void_p
+        name.value = lasting_copy(older)
 
 
 def lacks_linker(device: Any) -> bool:
-    """Whether the first launch would abort the process for want of the system's `ld`."""
-    return is_wheel(device) and shutil.which("ld") is None
+    """Whether the device is PoCL's, and the `ld` that it runs for each kernel is missing."""
+    return is_pocl(device) and sys.platform == "linux" and shutil.which("ld") is None

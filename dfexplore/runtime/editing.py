@@ -14,8 +14,15 @@ from dfexplore.runtime.findings import Fault
 _LOOP = re.compile(r"\b(for|while|do|goto)\b")
 
 
-def edited(kernel: Kernel, source: str, window: Sequence[Sequence[int] | None] | None) -> Kernel:
+def edited(
+    kernel: Kernel, source: str | Kernel, window: Sequence[Sequence[int] | None] | None
+) -> Kernel:
     """The kernel with other text. Lines keep their owners and probes where they can be matched."""
+    if isinstance(source, Kernel):
+        own, given = kernel.group, source.group
+        if set(given.outputs) != set(own.outputs) or not set(given.inputs) <= set(own.inputs):
+            raise Error(f"`{source.name}` was written for other tensors than kernel {own.index}'s.")
+        kernel, source = replace(source, group=own), source.source
     if not isinstance(source, str):
         raise Error(f"A kernel's source is text, not {type(source).__name__}.")
     texts = re.split(r"\r\n|\r|\n", source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ from dfexplore.runtime.manifest import Constants, Manifest, Slot
 from dfexplore.runtime.pool import DeviceBlock, HostBlock, Pool
 from dfexplore.runtime.session import Region, Session, aligned_bytes, as_bytes, cl
 from dfexplore.runtime.stopwatch import rounds, span
+
+_PACKING_THREADS = 4
 
 
 class Samples(NamedTuple):
@@ -98,10 +101,15 @@ class Executor:
             places[slot] = len(sizes) - 1, sizes[-1]
             sizes[-1] += -(-slot.nbytes // session.alignment) * session.alignment
         regions = [Region(session, size) for size in sizes]
-        for slot, (region, offset) in places.items():
+
+        def upload(slot: Slot) -> None:
+            region, offset = places[slot]
             values = np.asarray(constants[slot](), slot.dtype).reshape(slot.shape)
             regions[region].write(offset, values)
             self._buffers[slot] = regions[region].part(offset, slot.nbytes)
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _PACKING_THREADS)) as threads:
+            list(threads.map(upload, places))
         return time.perf_counter() - start
 
     def _bind(self) -> None:
@@ -190,16 +198,19 @@ class Executor:
         for set_arg, at, place in self._varying:
             set_arg(at, buffers[place])
         enqueue = cl.enqueue_nd_range_kernel
+        last = None
         if self._is_edited:
             self._launch_watched(buffers, queue, [] if events is None else events, guard)
         elif events is None:
             for kernel, whole, local in self._steps:
-                enqueue(queue, kernel, whole, local)
+                last = enqueue(queue, kernel, whole, local)
         else:
             events += [enqueue(queue, *step) for step in self._steps]
         copies = [cl.enqueue_copy(queue, *result, is_blocking=False) for result in results]
         queue.finish()
         self._in_flight = None
+        if last is not None and last.command_execution_status < 0:
+            last.wait()  # raises what `finish` kept quiet about
         for launch, status, _ in self._statuses:
             launch.require_clear(status)
         self._statuses_clear = True

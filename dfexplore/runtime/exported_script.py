@@ -6,22 +6,40 @@ The inputs default to the sample in this folder. In Python, `Workload().run({"x"
 returns the outputs by name. Set PYOPENCL_CTX to choose the device.
 """
 
+import contextlib
+import ctypes  # noqa: F401
 import json
+import os
 import sys
 import zipfile
 from pathlib import Path
+from typing import Any  # noqa: F401
 
 import numpy as np
 import pyopencl as cl
 
+from dfexplore.pocl import name_the_cpu
+
 FOLDER = Path(__file__).resolve().parent
+
+
+def default_context() -> cl.Context:
+    """For the device that PYOPENCL_CTX names; else for a GPU, or else a CPU."""
+    if os.environ.get("PYOPENCL_CTX"):
+        return cl.create_some_context(interactive=False)
+    devices = []
+    for platform in cl.get_platforms():
+        with contextlib.suppress(cl.Error):
+            devices += platform.get_devices()
+    return cl.Context([min(devices, key=lambda device: device.type & cl.device_type.CPU)])
 
 
 class Workload:
     """The kernels of manifest.json, built, with a buffer for each tensor."""
 
     def __init__(self, context: cl.Context | None = None) -> None:
-        context = context or cl.create_some_context(interactive=False)
+        context = context or default_context()
+        name_the_cpu(context.devices[0])
         self.queue = cl.CommandQueue(context)
         self.manifest = json.loads((FOLDER / "manifest.json").read_text("utf-8"))
         self.buffers = {}
@@ -48,7 +66,7 @@ class Workload:
             if 0 not in launch["global_size"]:
                 cl.enqueue_nd_range_kernel(
                     self.queue, kernel, launch["global_size"], launch["local_size"]
-                )
+                ).wait()
             if launch["status"] and (status := self.read(launch["status"]))[0]:
                 raise IndexError(f"Gather index {status[1]} is out of range in {launch['file']}.")
         return {name: self.read(key) for name, key in self.manifest["outputs"].items()}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
-import shutil
 from os import PathLike
 from pathlib import Path
 
+from dfexplore import devices, pocl
 from dfexplore.codegen.kernel import Code
 from dfexplore.errors import Error
 from dfexplore.runtime.inputs import seeded_inputs
@@ -31,6 +32,7 @@ def export(code: Code, folder: str | PathLike[str]) -> Path:
 
 
 def _write(code: Code, folder: Path) -> None:
+    devices.available()  # sets the drivers up before the script's import of pyopencl
     from dfexplore.runtime import exported_script
 
     manifest, constants = manifest_of(code)
@@ -64,5 +66,8 @@ def _write(code: Code, folder: Path) -> None:
     packed = {keys[slot]: prepare().reshape(slot.shape) for slot, prepare in constants.items()}
     exported_script.save_arrays(folder / "constants.npz", packed)
     exported_script.save_arrays(folder / "inputs.npz", seeded_inputs(code.plan.workload))
-    shutil.copyfile(exported_script.__file__, folder / "run.py")
+    script = inspect.getsource(exported_script).replace("  # noqa: F401", "")
+    own_copy = f"\n{inspect.getsource(pocl.name_the_cpu)}\n"
+    script = script.replace("from dfexplore.pocl import name_the_cpu\n", own_copy)
+    (folder / "run.py").write_text(script, "utf-8")
     (folder / "manifest.json").write_text(json.dumps(description, indent=1), "utf-8")

@@ -50,6 +50,8 @@ class Launch:
     gathers: tuple[tuple[str, int], ...] = ()
     time_limit: float | None = None
     """Set for text that no writer made. Such a kernel runs only in a worker, under watch."""
+    work: int = 0
+    """Operations plus bytes moved."""
 
     @property
     def is_empty(self) -> bool:
@@ -135,6 +137,7 @@ def launch_of(
         tuple(at for at, argument in enumerate(kernel.arguments) if argument.access == "write"),
         kernel.gathers,
         time_limit,
+        kernel.group.cost.flops + kernel.group.cost.bytes,
     )
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from dfexplore.codegen.kernel import Code
 from dfexplore.errors import Error
-from dfexplore.runtime import builds, progress
+from dfexplore.runtime import progress
+from dfexplore.runtime.compiler import compiled_alone, kernel_of
 from dfexplore.runtime.expectation import steps_of
 from dfexplore.runtime.findings import Fault, FaultKind, KernelError, SanitizeReport
 from dfexplore.runtime.inputs import seeded
@@ -22,7 +23,7 @@ from dfexplore.runtime.worker import Worker
 
 NOT_INSTALLED = (
     "Sanitizing needs Oclgrind, and `oclgrind` is not on the PATH. Install it with "
-    "`sudo apt install oclgrind` or `conda install -c conda-forge oclgrind`."
+    "`sudo apt install oclgrind` on Debian and Ubuntu, or `brew install oclgrind` on macOS."
 )
 WHOLE_WORK = 1_000_000
 """Operations plus bytes up to which every work-group is simulated: a few seconds' worth."""
@@ -49,7 +50,7 @@ def sanitize(
         for index in progress.steps("Simulating kernels", chosen):
             kernel, limit = code.kernels[index], time_limits.get(index)
             launch = launch_of(kernel, limit and limit * SLOWDOWN)
-            sample = kernel.group.cost.flops + kernel.group.cost.bytes > WHOLE_WORK
+            sample = launch.work > WHOLE_WORK
             if launch.is_empty or (twin := (launch.source, launch.window)) in seen:
                 continue
             seen.add(twin)
@@ -75,7 +76,7 @@ def _simulate(
     # Unoptimised, each access keeps its own line.
     options = (*launch.options, "-cl-opt-disable")
     with session.reporting():
-        kernel = builds.kernel_alone(session, replace(launch, options=options))
+        kernel = kernel_of(compiled_alone(session, replace(launch, options=options)), launch)
         buffers = [session.allocate(slot.nbytes) for slot in launch.arguments]
         for at, (slot, buffer) in enumerate(zip(launch.arguments, buffers, strict=True)):
             if slot.nbytes:

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from dfexplore import devices, targets
-from dfexplore.codegen.kernel import Code, Schedule
+from dfexplore.codegen.kernel import Code, Kernel, Schedule
 from dfexplore.display import format_bytes, plural
 from dfexplore.errors import Error
 from dfexplore.fusion.plan import Plan
 from dfexplore.runtime import checking, editing, oclgrind, profiling, tuning
-from dfexplore.runtime.builds import resources_of
+from dfexplore.runtime.compiler import resources_of
 from dfexplore.runtime.executor import Executor
 from dfexplore.runtime.exporting import export
 from dfexplore.runtime.findings import CheckReport, Fault, KernelError, Resources, SanitizeReport
@@ -66,10 +66,10 @@ class Program:
         workload = code.plan.workload
         self._inputs, self._outputs = dict(workload.inputs), tuple(workload.outputs)
         self._forms = [(name, t.shape, np.dtype(t.dtype)) for name, t in self._inputs.items()]
+        self.code = code
         self._load(code)
 
     def _load(self, code: Code) -> None:
-        self.code = code
         layout = alignment_of(self.device), self.device.max_mem_alloc_size - 1
         manifest, constants = manifest_of(code, self._time_limits, *layout)
         slots = [*manifest.inputs, *(slot for k in manifest.launches for slot in k.arguments)]
@@ -83,7 +83,7 @@ class Program:
                 self.executor = self.worker.hold(Executor, self.device, arguments)
         except KernelError as error:
             raise KernelError(self.locate(error.faults)) from None
-        self.manifest = manifest
+        self.code, self.manifest = code, manifest
 
     @property
     def queue(self) -> Any:
@@ -136,7 +136,7 @@ class Program:
     def edit(
         self,
         kernel: int,
-        source: str,
+        source: str | Kernel,
         *,
         time_limit: float = 10.0,
         window: Sequence[Sequence[int] | None] | None = None,
@@ -145,12 +145,13 @@ class Program:
 
         The new program runs in a worker process, and the kernel is stopped after `time_limit`
         seconds. `window=(global_size, local_size)` launches it on other work-items.
+        `source` may also be a kernel from `dfx.KernelBuilder`.
         """
         index = kernel_number(self.code, kernel)
         if not isinstance(time_limit, Real) or not time_limit > 0:
             raise Error(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
         kernels = list(self.code.kernels)
-        kernels[index] = editing.edited(self.original.code.kernels[index], source, window)
+        kernels[index] = editing.edited(kernels[index], source, window)
         code = replace(self.code, kernels=tuple(kernels))
         time_limits = {**self._time_limits, index: float(time_limit)}
         return Program(

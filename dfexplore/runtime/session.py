@@ -19,9 +19,9 @@ import pyopencl as cl  # noqa: E402
 
 PAGE = 4096
 NO_LINKER = (
-    "This PoCL needs the system's linker, `ld`, to finish a kernel, and there is none on the "
-    "PATH. Install binutils (`sudo apt install binutils` or `sudo dnf install binutils`), or "
-    "use the conda environment, whose PoCL needs none."
+    "PoCL needs a linker, `ld`, to finish a kernel, and there is none on the PATH. Install "
+    "binutils: `sudo apt install binutils`, `sudo dnf install binutils` or "
+    "`conda install -c conda-forge binutils`."
 )
 
 
@@ -29,9 +29,8 @@ class Session:
     """All programs on one device share one, so that they can pass device arrays to each other."""
 
     def __init__(self, device: Any) -> None:
-        if pocl.lacks_linker(device):
-            raise Error(NO_LINKER)
-        pocl.name_the_cpu(device)
+        if pocl.lacks_linker(device) and device.driver_version.startswith("3."):
+            raise Error(NO_LINKER)  # where newer versions fail a launch, this one aborts
         self.device, self.label = device, devices.label(device)
         self.is_pocl_cpu = pocl.is_pocl(device) and devices.is_cpu(device)
         self.shares_memory = self.is_pocl_cpu
@@ -62,7 +61,9 @@ class Session:
     def failure(self, error: Exception) -> Error:
         if isinstance(error, MemoryError | cl.MemoryError):
             return Error(f"{self.label} ran out of memory ({error}). Use smaller shapes.")
-        return Error(f"The driver of {self.label} failed: {error}. Try `dfexplore doctor`.")
+        if pocl.lacks_linker(self.device):
+            return Error(NO_LINKER)
+        return Error(f"The driver of {self.label} failed: {error}.")
 
 
 class Region:

@@ -15,8 +15,8 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import IO, Any
 
 from dfexplore import devices, pocl
@@ -35,11 +35,12 @@ class Worker:
     """Pass one as `worker=`, and no kernel is built or run in this process.
 
     It starts on first use, and again after a crash, a timeout or a cancelled job. Calls from
-    several threads take turns. `launcher` is a command to start Python under.
+    several threads take turns. `launcher` is a command to start Python under, and
+    `environment` adds to this process's variables.
     """
 
-    def __init__(self, launcher: Sequence[str] = ()) -> None:
-        self._launcher = tuple(launcher)
+    def __init__(self, launcher: Sequence[str] = (), environment: Mapping[str, str] = {}) -> None:
+        self._start = partial(_Process, tuple(launcher), dict(environment))
         self._lock = threading.Lock()
         self._process: _Process | None = None
         self._tokens = itertools.count()
@@ -78,14 +79,14 @@ class Worker:
         self.close()
 
     @contextlib.contextmanager
-    def _turn(self) -> Any:
+    def _turn(self) -> Iterator[_Process]:
         while not self._lock.acquire(timeout=_POLL_SECONDS):
             progress.checkpoint()
         try:
             progress.checkpoint()
             if self._process is None or self._process.popen.poll() is not None:
                 self.close()
-                self._process = _Process(self._launcher)
+                self._process = self._start()
             yield self._process
         finally:
             self._lock.release()
@@ -125,7 +126,7 @@ class Remote:
 
 
 class _Process:
-    def __init__(self, launcher: Sequence[str]) -> None:
+    def __init__(self, launcher: Sequence[str], environment: Mapping[str, str]) -> None:
         self.held: set[int] = set()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - `end` closes it
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -137,7 +138,7 @@ class _Process:
             stderr=self._log,
             start_new_session=True,
             # Each idle BLAS thread would spin for a tenth of a second at the start.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment},
         )
         self.end = weakref.finalize(self, _end, self.popen, self._log, os.getpid())
         relaying = self.popen.stdout, self._replies.put
@@ -173,6 +174,8 @@ class _Process:
                 return kind, value
 
     def printed(self) -> str:
+        if self._log.closed:  # by another thread
+            return ""
         self._log.seek(0)
         text = self._log.read(_OUTPUT_BYTES).decode(errors="replace")
         self._log.truncate(0)
