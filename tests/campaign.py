@@ -77,8 +77,9 @@ class Worker:
         return skeletons, fault
 
     def stop(self):
-        self.process.kill()
-        self.process.join()
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
         self.process = None
 
 
@@ -145,6 +146,7 @@ def main():
             text = minimal(worker, case, fault, options.shrink) if is_new else f"# {kind_of(fault)}"
             tqdm.write(f"\n# Seed {seed} fails.\n{text}")
             sys.stdout.flush()
+    worker.stop()
     failures = kinds.total() - kinds[None]
     print(f"\n{kinds.total()} graphs on {device}: {failures} failed. Kernels: {dict(kernels)}")
     return int(failures > 0)
