@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has → and µ
     try:
-        status = options.run(options) if options.command else parser.print_help()
+        status = options.run(options)
         sys.stdout.flush()
         return status or 0
     except Error as error:
@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="dfexplore", description="See and understand operator fusion.")
     parser.add_argument("--version", action="version", version=f"dfexplore {__version__}")
+    parser.set_defaults(run=lambda _: parser.print_help())
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, words: str) -> argparse.ArgumentParser:

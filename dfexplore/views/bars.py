@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from dfexplore.display import format_bytes, format_seconds, plural
 from dfexplore.runtime.timings import Comparison, KernelProfile, Profile, Timing, Trial, Tuning
-from dfexplore.views.chart import WIDTH, chart, colour
+from dfexplore.views.chart import chart, colour
 from dfexplore.views.linking import link
 from dfexplore.views.markup import (
+    badge,
     clipped,
     facts,
     note,
@@ -20,7 +21,7 @@ from dfexplore.views.markup import (
     text_width,
     verdict,
 )
-from dfexplore.views.view import Picture, View
+from dfexplore.views.view import WIDTH, Picture, View, checked_width
 
 ROW = 22
 MAX_BARS = 64
@@ -40,7 +41,7 @@ class Bar(NamedTuple):
     """The shares into which the bar is cut."""
 
 
-def timings(profile: Profile) -> Picture:
+def timings(profile: Profile, *, width: float = WIDTH) -> Picture:
     """Time per kernel with its spread, and apart from it the build and transfer times."""
     slowest = sorted(profile.kernels, key=lambda kernel: -kernel.seconds)[:MAX_BARS]
     total = sum(kernel.seconds for kernel in profile.kernels) or 1
@@ -68,10 +69,10 @@ def timings(profile: Profile) -> Picture:
         "prepare, once": format_seconds(profile.prepare_seconds),
         "memory": format_bytes(profile.peak_bytes),
     }
-    return _draw(bars, repr(profile), above, facts(apart.items()) + note(words))
+    return _draw(bars, width, repr(profile), above, facts(apart.items()) + note(words))
 
 
-def comparison(compared: Comparison) -> Picture:
+def comparison(compared: Comparison, *, width: float = WIDTH) -> Picture:
     """The variants' kernel times side by side, with the verdict in words."""
     bars, rows = [], []
     for label, profile in compared.profiles.items():
@@ -91,23 +92,25 @@ def comparison(compared: Comparison) -> Picture:
         )
         cells = (
             text(label),
+            "not checked"
+            if check is None
+            else badge(*(("wrong", "bad") if wrong else ("right", "good"))),
             str(len(profile.kernels)),
-            str(profile.total),
+            format_seconds(profile.total.median),
             format_seconds(profile.transfer_seconds),
             format_seconds(profile.wall.median),
             format_seconds(profile.build_seconds),
-            "not checked" if check is None else "wrong" if wrong else "right",
         )
         rows.append((None, cells))
     tone = {"faster": "good", "slower": "warn"}.get(compared.outcome(), "plain")
     tone = tone if all(compared.checks.values()) else "bad"
-    heads = ("", ">kernels", ">in kernels", ">transfers", ">whole run", ">build", "values")
+    heads = ("", "values", ">kernels", ">in kernels", ">transfers", ">whole run", ">build")
     device = text(compared.profiles[compared.subject].device)
     below = table(heads, rows) + note(f"On {device}. {_SPREAD} A segment is a kernel.")
-    return _draw(bars, repr(compared), verdict(text(compared.verdict), tone), below, row=30)
+    return _draw(bars, width, repr(compared), verdict(text(compared.verdict), tone), below, row=30)
 
 
-def trials(tuning: Tuning, kernel: int | None = None) -> View:
+def trials(tuning: Tuning, kernel: int | None = None, *, width: float = WIDTH) -> View:
     """The schedules that tuning tried. With several kernels, each one's first and best."""
     ordered = sorted(tuning.trials, key=lambda trial: trial.kernel)
     tried = {n: list(run) for n, run in groupby(ordered, lambda trial: trial.kernel)}
@@ -125,7 +128,7 @@ def trials(tuning: Tuning, kernel: int | None = None) -> View:
     words = f"{_SPREAD} A schedule is chosen only if it wins by more than the noise."
     words += " views.trials(tuning, kernel=n) shows all of one kernel's trials." * brief
     above = verdict(f"{head} on {text(tuning.device)}", "plain")
-    return _draw(bars, repr(tuning), above, note(words))
+    return _draw(bars, width, repr(tuning), above, note(words))
 
 
 def _kernel_label(kernel: KernelProfile) -> str:
@@ -160,21 +163,24 @@ def _trial_bar(trial: Trial, first: Trial) -> Bar:
     return Bar(label, trial.time, remark, f"{label}: {trial.time}", key, tone)
 
 
-def _draw(bars: Sequence[Bar], words: str, above: str, below: str, row: int = ROW) -> Picture:
+def _draw(
+    bars: Sequence[Bar], width: float, words: str, above: str, below: str, row: int = ROW
+) -> Picture:
     from matplotlib.patches import Rectangle
 
     left = max((text_width(bar.label, 11) for bar in bars), default=0) + 20
+    left = min(left, 240)
     room = max((text_width(bar.remark, 11) for bar in bars if bar.time), default=0) + 14
     longest = max((bar.time.high for bar in bars if bar.time), default=0) or 1e-6
-    span = WIDTH - left - 16
-    with chart(row * max(len(bars), 1) + 46, left, top=6) as plot:
-        axes, point = plot.axes, longest / (span - room)
+    span = checked_width(width) - left - 16
+    with chart(width, row * max(len(bars), 1) + 46, left, top=6) as plot:
+        axes, point = plot.axes, longest / max(span - room, span / 3)
         axes.set(xlim=(0, span * point), ylim=(max(len(bars), 1) - 0.5, -0.5), yticks=[])
         axes.set_xlabel("time in kernels")
         plot.scale("x", format_seconds)
         whiskers, cuts = [], []
         for y, bar in enumerate(bars):
-            band = Rectangle((-left * point, y - 0.5), WIDTH * point, 1, clip_on=False, zorder=0)
+            band = Rectangle((-left * point, y - 0.5), width * point, 1, clip_on=False, zorder=0)
             plot.tie(axes.add_artist(band), bar.key, bar.tip, "dfx-row")
             axes.text((8 - left) * point, y, bar.label, va="center_baseline")
             end = (bar.time.high if bar.time else 0) + 6 * point

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from dfexplore.codegen.footprint import Footprint
@@ -20,6 +21,8 @@ from dfexplore.views.view import View
 
 MAX_DECISIONS = 100
 """How many of each sort a plan's cell lists, so that a model does not swell the notebook."""
+MAX_LINES = 2000
+"""Likewise for the lines of code."""
 
 
 def show(value: Any) -> View:
@@ -55,7 +58,7 @@ def _plan(plan: Plan) -> View:
 _VIEWS: tuple[tuple[Any, Any], ...] = (
     (Sketch | Workload, diagrams.diagram),
     (Plan, _plan),
-    (Code, listing.code),
+    (Code, partial(listing.code, max_lines=MAX_LINES)),
     (Kernel, listing.kernel),
     (Footprint, footprints.footprint),
     (Buffers, buffers.memory),

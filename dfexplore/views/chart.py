@@ -12,9 +12,8 @@ from typing import Any
 
 from dfexplore.views.assets import palette
 from dfexplore.views.markup import linked, svg_title
-from dfexplore.views.view import Picture
+from dfexplore.views.view import Picture, checked_width
 
-WIDTH = 620
 SERIES = ("accent", "stored", "good", "complex", "bad", "muted")
 MARKERS = "osD^vP"
 
@@ -36,12 +35,12 @@ def colour(name: str) -> str:
 class Chart:
     """One pair of axes, with margins in points."""
 
-    def __init__(self, height: float, left: float, right: float, top: float) -> None:
+    def __init__(self, width: float, height: float, left: float, right: float, top: float) -> None:
         from matplotlib.figure import Figure
 
-        self.size = (WIDTH, height)
-        self.figure = Figure(figsize=(WIDTH / 72, height / 72), dpi=72, frameon=False)
-        box = (left / WIDTH, 40 / height, 1 - (left + right) / WIDTH, 1 - (40 + top) / height)
+        self.size = (width, height)
+        self.figure = Figure(figsize=(width / 72, height / 72), dpi=72, frameon=False)
+        box = (left / width, 40 / height, 1 - (left + right) / width, 1 - (40 + top) / height)
         self.axes: Any = self.figure.add_axes(box)
         self._ties: list[tuple[str, str]] = []
 
@@ -91,7 +90,9 @@ class Chart:
 
 
 @contextmanager
-def chart(height: float, left: float = 62, right: float = 16, top: float = 12) -> Iterator[Chart]:
+def chart(
+    width: float, height: float, left: float = 62, right: float = 16, top: float = 12
+) -> Iterator[Chart]:
     """A chart to draw on, untouched by the user's matplotlib settings and leaving them alone."""
     import matplotlib
 
@@ -124,4 +125,4 @@ def chart(height: float, left: float = 62, right: float = 16, top: float = 12) -
     with _RC_PARAMS, matplotlib.rc_context(settings), warnings.catch_warnings():
         # The browser sets the text, so a letter that matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield Chart(height, left, right, top)
+        yield Chart(checked_width(width), height, left, right, top)

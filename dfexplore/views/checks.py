@@ -27,7 +27,7 @@ from dfexplore.views.markup import (
     verdict,
 )
 from dfexplore.views.syntax import highlighted
-from dfexplore.views.view import Picture, View
+from dfexplore.views.view import WIDTH, Picture, View
 
 MAX_CELLS = (96, 160)
 """Rows and columns of a heat map. Beyond them a cell shows the worst of several elements."""
@@ -41,7 +41,7 @@ _GRADES = (
 )
 
 
-def check(report: CheckReport | SanitizeReport) -> View:
+def check(report: CheckReport | SanitizeReport, *, width: float = WIDTH) -> View:
     """The verdict, the faults, where the first wrong tensor is wrong, and every tensor checked."""
     if isinstance(report, SanitizeReport):
         words = repr(report).splitlines()
@@ -55,7 +55,7 @@ def check(report: CheckReport | SanitizeReport) -> View:
     parts.append(faults(report.faults).html)
     if report.first is not None:
         parts.append(verdict(f"✗ {prose(str(report.first))}", "bad"))
-        parts.append("" if report.first.error is None else heat_map(report.first).html)
+        parts.append("" if report.first.error is None else heat_map(report.first, width=width).html)
     if report.tensors:
         heads = (">kernel", "tensor", "shape", ">worst error", ">tolerance", "")
         rows = table(heads, map(_row, report.tensors))
@@ -80,7 +80,7 @@ def faults(found: Sequence[Fault]) -> View:
     return View("".join(parts), "\n".join(map(str, found)))
 
 
-def heat_map(tensor: TensorCheck) -> Picture:
+def heat_map(tensor: TensorCheck, *, width: float = WIDTH) -> Picture:
     """A wrong tensor's errors, with its last axis across and all the others down."""
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import MaxNLocator
@@ -96,7 +96,7 @@ def heat_map(tensor: TensorCheck) -> Picture:
         for size, most in zip(grades.shape, MAX_CELLS, strict=True)
     )
     cells = np.maximum.reduceat(np.maximum.reduceat(grades, ys[:-1], 0), xs[:-1], 1)
-    with chart(min(max(rows * 8, 24), 240) + 68, left=84, top=28) as plot:
+    with chart(width, min(max(rows * 8, 24), 240) + 68, left=84, top=28) as plot:
         axes = plot.axes
         for grade, (tone, label) in enumerate(_GRADES):
             boxes = _corners((cells == grade) | (grade == 0), ys - 0.5, xs - 0.5)

@@ -42,7 +42,7 @@ class Diagram(Picture):
 
     @cached_property
     def legend(self) -> Picture:
-        return drawing.legend(memory=self._planned)
+        return drawing.legend_picture(memory=self._planned)
 
     @property
     def graphviz(self) -> graphviz.Digraph:

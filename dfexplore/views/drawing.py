@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dfexplore.views.assets import unlinked
 from dfexplore.views.layout import (
     DETAIL_HEIGHT,
     DETAIL_SIZE,
     MARGIN,
+    TITLE_SIZE,
     Box,
     Layout,
     Point,
@@ -21,10 +23,11 @@ from dfexplore.views.markup import (
     svg_rect,
     svg_text,
     svg_title,
+    text,
     text_width,
 )
 from dfexplore.views.scene import Cluster, Edge, Node, Scene
-from dfexplore.views.view import Picture
+from dfexplore.views.view import Picture, View
 
 KINDS = (
     ("complex", "Complex"),
@@ -46,6 +49,10 @@ TAGS = {
     "regrouped": "regrouped",
     "unused": "unused",
 }
+_BEZIER_WEIGHTS = [
+    ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3)
+    for t in (step / 12 for step in range(13))
+]
 
 
 def paint(scene: Scene, layout: Layout) -> str:
@@ -53,29 +60,47 @@ def paint(scene: Scene, layout: Layout) -> str:
     clusters = list(zip(scene.clusters, layout.clusters, strict=True))
     # The arrow keys follow the order of elements, so each node comes after its edges.
     arriving: dict[int, list[str]] = {}
+    entering: dict[int | None, list[Route]] = {}
     for edge, route in zip(scene.edges, layout.edges, strict=True):
+        if (cluster := scene.nodes[edge.head].cluster) != scene.nodes[edge.tail].cluster:
+            entering.setdefault(cluster, []).append(route)
         arriving.setdefault(edge.head, []).append(_edge(edge, route))
     order = sorted(range(len(scene.nodes)), key=lambda n: _reading_order(layout.nodes[n]))
-    parts = [_cluster(cluster, box) for cluster, box in clusters]
+    parts = [_cluster(*each) for each in clusters]
     for number in order:
         parts += [*arriving.get(number, ()), _node(scene.nodes[number], layout.nodes[number])]
-    return "".join([*parts, *(_cluster_title(cluster, box) for cluster, box in clusters)])
+    parts += [_cluster_title(*each, entering.get(n, ())) for n, each in enumerate(clusters)]
+    return "".join(parts)
 
 
-def legend(memory: bool = True) -> Picture:
-    """The key to a diagram's shapes and, with `memory`, to its lines."""
-    rows = [[(_shape_sample(shape), words) for shape, words in KINDS]]
-    rows += [[(_line_sample(style), words) for style, words in MEMORY]] * memory
+def legend(memory: bool = True) -> View:
+    """The key to a diagram's shapes and, with `memory`, to its lines. It wraps to fit."""
+    items = "".join(
+        f"<span>{unlinked(Picture(sample, (28, 16), words).html)}{text(words)}</span>"
+        for row in _legend_rows(memory)
+        for sample, words in row
+    )
+    return View(f'<div class="dfx-legend">{items}</div>', repr(legend_picture(memory)))
+
+
+def legend_picture(memory: bool) -> Picture:
+    """The legend as one picture, for a file or a cell."""
+    rows = _legend_rows(memory)
     parts, width = [], 0.0
     for number, row in enumerate(rows):
         x, y = float(MARGIN), 6 + 22 * number
         for sample, words in row:
             parts.append(f'<g transform="translate({x:.0f} {y})">{sample}</g>')
-            parts.append(svg_text(x + 32, y + 11, words, "dfx-key"))
+            parts.append(svg_text(x + 33, y + 12, words, "dfx-key"))
             x += 46 + text_width(words, 11)
         width = max(width, x)
     words = ", ".join(words for row in rows for _, words in row)
     return Picture("".join(parts), (width, 4 + 22 * len(rows)), f"Legend: {words}")
+
+
+def _legend_rows(memory: bool) -> list[list[tuple[str, str]]]:
+    shapes = [(_shape_sample(shape), words) for shape, words in KINDS]
+    return [shapes, *[[(_line_sample(style), words) for style, words in MEMORY]] * memory]
 
 
 def _reading_order(box: Box) -> Point:
@@ -83,11 +108,11 @@ def _reading_order(box: Box) -> Point:
 
 
 def _shape_sample(shape: str) -> str:
-    return f'<g class="dfx-node dfx-{shape}">{_outline(shape, Box(0, 0, 26, 14))}</g>'
+    return f'<g class="dfx-node dfx-{shape}">{_outline(shape, Box(1, 1, 26, 14))}</g>'
 
 
 def _line_sample(style: str) -> str:
-    route = Route([(0, 7), (5, 7), (10, 7), (20, 7)], (26, 7), (0, 0))
+    route = Route([(1, 8), (5, 8), (10, 8), (21, 8)], (27, 8), (0, 0))
     wire = f'<path class="dfx-wire" d="{_curve(route.curve)}"/>'
     return f'<g class="dfx-edge dfx-{style}">{wire}{_arrowhead(route, style)}</g>'
 
@@ -166,16 +191,38 @@ def _cluster(cluster: Cluster, box: Box) -> str:
     return f'<g class="dfx-cluster"{linked(cluster.link)}>{svg_title(cluster.tip)}{frame}</g>'
 
 
-def _cluster_title(cluster: Cluster, box: Box) -> str:
-    x, y = box.x + 10, box.y + 16
-    parts = [svg_text(x, y, cluster.title, "dfx-name")]
-    right = box.x + box.width - 10
+def _cluster_title(cluster: Cluster, box: Box, routes: Sequence[Route]) -> str:
+    """The title goes as far left, and the subtitle as far right, as the edges leave room."""
+    left, right, y = box.x + 10, box.x + box.width - 10, box.y + 16
+    parts = []
     if cluster.toggle is not None:
         parts.append(_sign(right - 3, y - 4, plus=False))
         right -= 15
-    parts.append(svg_text(right, y, cluster.subtitle, "dfx-end"))
+    wires = [x for route in routes for x, height in _along(route) if y - 11 < height < y + 3]
+
+    def clear(places: range, width: float) -> int | None:
+        return next((x for x in places if not any(x - 3 < w < x + width + 3 for w in wires)), None)
+
+    width = text_width(cluster.title, TITLE_SIZE)
+    start = clear(range(round(left), round(right - width), 2), width) or round(left)
+    parts.append(svg_text(start, y, cluster.title, "dfx-name"))
+    after, width = round(start + width + 4), text_width(cluster.subtitle, DETAIL_SIZE)
+    if place := clear(range(round(right - width), after, -2), width):
+        parts.append(svg_text(place + width, y, cluster.subtitle, "dfx-end"))
     key = cluster.link if cluster.toggle is not None else None
     return f'<g class="dfx-heading"{linked(key)}{_toggle(cluster.toggle)}>{"".join(parts)}</g>'
+
+
+def _along(route: Route) -> list[Point]:
+    """Points on a route's last two pieces, which is where it enters a cluster."""
+    points, curve = [route.tip], route.curve[-7:]
+    for first in range(0, len(curve) - 1, 3):
+        (ax, ay), (bx, by), (cx, cy), (dx, dy) = curve[first : first + 4]
+        points += [
+            (a * ax + b * bx + c * cx + d * dx, a * ay + b * by + c * cy + d * dy)
+            for a, b, c, d in _BEZIER_WEIGHTS
+        ]
+    return points
 
 
 def _sign(x: float, y: float, plus: bool) -> str:

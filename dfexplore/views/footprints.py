@@ -26,16 +26,17 @@ from dfexplore.views.markup import (
     text_width,
     verdict,
 )
-from dfexplore.views.view import Picture, View
+from dfexplore.views.view import WIDTH, Picture, View, checked_width
 
-WIDTH = 640
 PLANE = 136
 """The longest side of a tensor's face, in points."""
 MAX_CELL = 14
 MAX_PLANES = 2
 
 
-def footprint(kernel: Kernel | Footprint, work_item: int | Sequence[int] = 0) -> View:
+def footprint(
+    kernel: Kernel | Footprint, work_item: int | Sequence[int] = 0, *, width: float = WIDTH
+) -> View:
     """Draws the elements that the work-item with this global id reads and writes.
 
     A tensor is shown by its last two axes. One of higher rank is also shown by the two
@@ -57,14 +58,14 @@ def footprint(kernel: Kernel | Footprint, work_item: int | Sequence[int] = 0) ->
     x = y = 12.0
     right = bottom = 0.0
     for region in regions:
-        body, width, height, words = _panel(region)
-        if x > 12 and x + width > WIDTH:
+        body, across, height, words = _panel(region)
+        if x > 12 and x + across > checked_width(width) - 12:
             x, y = 12, bottom + 18
         key = linked(link("tensor", region.tensor.name))
         place = f'transform="translate({x:.0f} {y:.0f})"'
         parts.append(f'<g class="dfx-{region.access}" {place}{key}>{svg_title(words)}{body}</g>')
         lines.append(f"  {words}")
-        right, bottom, x = max(right, x + width), max(bottom, y + height), x + width + 28
+        right, bottom, x = max(right, x + across), max(bottom, y + height), x + across + 24
     return Picture(
         "".join(parts), (right + 12, bottom + 8), "\n".join(lines), verdict(head, "plain")
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from textwrap import dedent
@@ -50,14 +51,14 @@ def source(
     rows = zip_longest(lines, owners, comment_states(lines))
     for number, (line, owner, in_comment) in enumerate(rows, 1):
         hue, key = ties.get(owner, ("", ""))
-        named = f' data-owner="{text(shortened(owner, 24))}"' if key and owner != previous else ""
+        named = f' data-owner="{text(shortened(owner, 20))}"' if key and owner != previous else ""
         style = f"dfx-line{hue}{' dfx-faulty' * (number in marks)}"
         message = (
             f'<span class="dfx-message">{text(marks[number])}\n</span>' if number in marks else ""
         )
         parts.append(
-            f'<span class="{style}" data-line="{number}"{key}{named}>'
-            f"<span{hanging(line)}>{highlighted(line, in_comment)}\n</span></span>{message}"
+            f'<span class="{style}" data-line="{number}"{key}>'
+            f"<span{hanging(line)}{named}>{highlighted(line, in_comment)}\n</span></span>{message}"
         )
         previous = owner if number != start else None
     helpers, body = (
@@ -76,14 +77,17 @@ def kernel(chosen: Kernel, marks: Mapping[int, str] | None = None) -> View:
     return View(facts(pair for pair in known if pair[1]) + listing.html, chosen.source)
 
 
-def code(generated: Code) -> View:
-    """Every kernel, each under a heading that folds."""
+def code(generated: Code, max_lines: float = math.inf) -> View:
+    """Every kernel, each under a heading that folds. Those past `max_lines` are only named."""
     kernels = generated.kernels
     parts = [facts([*options(generated).items(), ("kernels", len(kernels))])]
     for number, each in enumerate(kernels):
         is_open = number == 0 or len(kernels) <= OPEN_KERNELS
         key = link("kernel", each.group.index)
-        parts.append(folded(kernel_title(each), kernel(each).html, is_open, key))
+        elsewhere = f"<code>views.kernel(code.kernels[{number}])</code> shows it."
+        body = kernel(each).html if max_lines > 0 else note(f"Left out for its size; {elsewhere}")
+        parts.append(folded(_kernel_title(each), body, is_open, key))
+        max_lines -= len(each.lines)
     return View("".join(parts), repr(generated))
 
 
@@ -135,7 +139,7 @@ def launch(chosen: Kernel) -> dict[str, str]:
     }
 
 
-def kernel_title(chosen: Kernel) -> str:
+def _kernel_title(chosen: Kernel) -> str:
     group = chosen.group
     details = f"{group.skeleton} · {plural(len(chosen.lines), 'line')}"
     return f"<b>kernel {group.index}</b> {text(operator_types(group))} <small>{details}</small>"

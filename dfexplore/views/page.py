@@ -12,6 +12,7 @@ from dfexplore.runtime.findings import CheckReport
 from dfexplore.runtime.timings import Ceilings, Comparison, Profile
 from dfexplore.sketch.sketch import Sketch
 from dfexplore.views import assets, bars, buffers, checks, diagrams, listing, plots, summary
+from dfexplore.views.drawing import legend
 from dfexplore.views.linking import links
 from dfexplore.views.markup import attribute, facts, text
 from dfexplore.views.view import View, whole_page
@@ -86,7 +87,7 @@ def _graph(plan: Plan) -> str:
         f'<section><nav>{buttons}<input type="search" placeholder="Search" aria-label="Search">'
         '<button data-zoom="0.8" aria-label="Zoom out">−</button>'
         '<button data-zoom="1.25" aria-label="Zoom in">+</button><button data-fit>Fit</button>'
-        f'</nav><div class="dfx-canvas"></div>{stored}{drawn[first].legend.html}</section>'
+        f'</nav><div class="dfx-canvas"></div>{stored}{legend().html}</section>'
     )
 
 

@@ -14,7 +14,7 @@ from dfexplore.views.bars import kernel_tip
 from dfexplore.views.chart import MARKERS, SERIES, Chart, chart, colour
 from dfexplore.views.linking import link
 from dfexplore.views.markup import clipped, note, text, verdict
-from dfexplore.views.view import Picture, View
+from dfexplore.views.view import WIDTH, Picture, View
 
 HEIGHT = 320
 NAMED_POINTS = 8
@@ -23,7 +23,9 @@ NAMED_POINTS = 8
 Spot = tuple[KernelProfile, float, float]
 
 
-def roofline(measured: Profile | Comparison, ceilings: Ceilings | None = None) -> View:
+def roofline(
+    measured: Profile | Comparison, ceilings: Ceilings | None = None, *, width: float = WIDTH
+) -> View:
     """Each kernel's speed against its operations per byte, under the device's two ceilings.
 
     Without `ceilings`, they are measured on the profile's device, which takes a moment.
@@ -42,7 +44,7 @@ def roofline(measured: Profile | Comparison, ceilings: Ceilings | None = None) -
     ridge = peak / bandwidth
     left, right = _padded([ridge / 8, ridge * 3, *(x for _, x, _ in spots)])
     bottom, top = _padded([peak, left * bandwidth * 2, *(y for *_, y in spots)])
-    with chart(HEIGHT, top=28) as plot:
+    with chart(width, HEIGHT, top=28) as plot:
         plot.axes.set(xlim=(left, right), ylim=(bottom, top), ylabel="GFLOP/s")
         plot.axes.set_xlabel("operations per byte moved")
         plot.scale("x", "{:g}".format, log=True)
@@ -61,7 +63,7 @@ def roofline(measured: Profile | Comparison, ceilings: Ceilings | None = None) -
         return plot.picture("\n".join([f"Roofline of {ceilings}", *lines]), below=note(words))
 
 
-def predicted(measured: Profile | Comparison) -> View:
+def predicted(measured: Profile | Comparison, *, width: float = WIDTH) -> View:
     """Each kernel's measured time against the time that the cost model expected."""
     series = {
         label: [(k, k.predicted, k.seconds) for k in profile.kernels if k.predicted and k.seconds]
@@ -73,7 +75,7 @@ def predicted(measured: Profile | Comparison) -> View:
     low, high = _padded([time for _, *times in spots for time in times])
     ratio = median(y / x for _, x, y in spots)
     words = f"The median kernel takes {ratio:.2f}× its predicted time."
-    with chart(HEIGHT, left=72, top=28) as plot:
+    with chart(width, HEIGHT, left=72, top=28) as plot:
         plot.axes.set(xlim=(low, high), ylim=(low, high), xlabel="predicted", ylabel="measured")
         plot.scale("x", format_seconds, log=True)
         plot.scale("y", format_seconds, log=True)
@@ -91,7 +93,7 @@ def predicted(measured: Profile | Comparison) -> View:
         return plot.picture("\n".join([words, *lines]), below=note(words))
 
 
-def sweep(swept: Sweep) -> Picture:
+def sweep(swept: Sweep, *, width: float = WIDTH) -> Picture:
     """Each variant's time over the swept values, with its spread as a band."""
     values = list(swept.points)
     numeric = all(isinstance(value, Real) for value in values)
@@ -100,7 +102,7 @@ def sweep(swept: Sweep) -> Picture:
     comparisons = [swept.points[value] for value in values]
     times = [profile.total for each in comparisons for profile in each.profiles.values()]
     low, high = min(time.low for time in times), max(time.high for time in times)
-    with chart(HEIGHT, left=72, right=28, top=28) as plot:
+    with chart(width, HEIGHT, left=72, right=28, top=28) as plot:
         axes = plot.axes
         if numeric and places[0] > 0 and places[-1] >= 8 * places[0]:
             axes.set_xscale("log")

@@ -274,7 +274,13 @@ def add_plan(builder: SceneBuilder, plan: Plan, opened: Collection[int] | None) 
             continue
         toggle = None if opened is None else group.index
         key = link("kernel", group.index)
-        cluster = Cluster(f"kernel {group.index}", group.skeleton, key, _cost(group), toggle)
+        cluster = Cluster(
+            f"kernel {group.index}",
+            group.skeleton,
+            key,
+            f"{group.skeleton}: {_cost(group)}",
+            toggle,
+        )
         builder.add_open(group.components, cluster, group.outputs)
     grouped = {component for group in plan.groups for component in group.components}
     builder.add_open([c for c in plan.graph.components if c not in grouped])

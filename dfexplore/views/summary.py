@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dfexplore.display import format_bytes, format_seconds, plural
+from dfexplore.display import format_bytes, format_seconds
 from dfexplore.errors import unknown
 from dfexplore.fusion.memory import assign_buffers
 from dfexplore.fusion.plan import Cost, Decision, Plan
@@ -101,9 +101,9 @@ def decision(plan: Plan, chosen: Decision) -> View:
     parts = [f"<p>{_title(chosen)}</p><p>{prose(chosen.reason)}{_remedy(chosen, '<br>')}</p>"]
     if chosen.apart is not None and chosen.together is not None:
         costs = (("apart", chosen.apart), ("together", chosen.together))
-        rows = ((None, (name, plural(c.kernels, "kernel"), *_cost_cells(c))) for name, c in costs)
-        heads = (f"on {text(plan.target.name)}", ">", ">moved", ">arithmetic", ">predicted")
-        parts.append(table(heads, rows))
+        rows = ((None, (name, str(c.kernels), *_cost_cells(c))) for name, c in costs)
+        heads = ("", ">kernels", ">moved", ">arithmetic", ">predicted")
+        parts.append(f'<div title="For {text(plan.target.name)}">{table(heads, rows)}</div>')
     key = linked(link("edge", chosen.producer, chosen.consumer))
     words = f"{chosen} {chosen.remedy}".strip()
     return View(f'<div class="dfx-card"{key}>{"".join(parts)}</div>', words)

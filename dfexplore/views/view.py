@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from importlib.util import find_spec
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from dfexplore.errors import Error
 from dfexplore.storage.atomic import atomic_write
 from dfexplore.views import assets, markup
 
+WIDTH = 620
+"""Of a plot, in pixels, unless another is asked for."""
 MAX_PNG_PIXELS = 64e6
 """A larger picture is scaled down to this, which takes 256 MB to draw."""
 
@@ -115,6 +118,12 @@ class Picture(View):
 
     def _writers(self) -> dict[str, Callable[[], str | bytes]]:
         return {".svg": lambda: self.svg, ".png": self.png, **super()._writers()}
+
+
+def checked_width(width: float) -> float:
+    if not isinstance(width, Real) or not 320 <= width <= 4000:
+        raise Error(f"width must be from 320 to 4000 pixels, not {width!r}.")
+    return width
 
 
 def whole_page(title: str, body: str, script: str = "") -> str:
