@@ -127,7 +127,7 @@ class Explorer(Jobs, Screen):
         self.announce()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**options)
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         # Where no kernel runs, as on GitHub, the diagram stands in for the widget.
         if 0 < len(self.state.workload.operators) <= views.LARGE:
             with suppress(Error):

@@ -29,7 +29,6 @@ class Files(Session):
         self.openings = 0
         """How many workloads were opened; a new one starts with a fresh view of its diagram."""
         self._saved = self.state.work
-        self._unconfirmed = False
         self.recovery = Recovery(f"{_notebook_key()}-{secrets.token_hex(4)}")
 
     @property
@@ -41,11 +40,11 @@ class Files(Session):
     def needs_trust(self) -> bool:
         """Whether it holds OpenCL from a file that has not been allowed to run."""
         state = self.state
-        return bool(state.workload.untrusted or (self._unconfirmed and state.edits))
+        return bool(state.workload.untrusted or (state.edits and not state.trust.given))
 
     def trust(self) -> None:
         """Allows the edited kernels and the template operators that came from a file to run."""
-        self._unconfirmed = False
+        self.state.trust.given = True
         self.sketch.trust()
 
     def load(self, path: PathLike, shapes: Shapes | None = None) -> None:
@@ -155,7 +154,7 @@ class Files(Session):
             self._edited = None
             work = (document.cuts, document.forces, document.schedules, document.edits)
             state = State(self.sketch.snapshot(), policy, writer, target, before.device, *work)
-            self._unconfirmed |= bool(document.edits) and not document.trusted
+            state.trust.given = document.trusted or not document.edits
             self._push(label, state)
             self.path, self._saved = None, state.work
             self.openings += 1

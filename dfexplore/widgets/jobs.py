@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dfexplore import runtime
+from dfexplore import devices, runtime
 from dfexplore.errors import Error, unknown
+from dfexplore.runtime.program import Program
 from dfexplore.runtime.progress import Cancelled, Job, Progress, checkpoint, steps
 from dfexplore.runtime.timings import Comparison, Sweep, Tuning
 from dfexplore.runtime.worker import Worker
@@ -17,9 +18,6 @@ from dfexplore.sketch.sketch import Sketch
 from dfexplore.storage.document import KernelKey
 from dfexplore.widgets.files import Files
 from dfexplore.widgets.state import State
-
-if TYPE_CHECKING:
-    from dfexplore.runtime.program import Program
 
 EDIT_TIME_LIMIT = 10.0
 
@@ -65,7 +63,7 @@ class Jobs(Files):
 
     def program(self, edited: bool = True) -> Program:
         """The program for the present state, in the worker, with or without the edited kernels."""
-        return self._edited_program(self.state) if edited else self._program(self.state)
+        return self._trusted_builder()() if edited else self._program(self.state)
 
     def run(self, against: Iterable[str] | None = None) -> Future[Comparison]:
         """Checks the plan and times it in turns with other policies; by default with "none"."""
@@ -145,7 +143,7 @@ class Jobs(Files):
         It gives the `Comparison`, or only the `CheckReport` if the kernel crashed or hung.
         """
         state = self.state
-        self._trusted_builder()
+        self._require_trust()
         source = state.numbered_edits.get(kernel, state.kernel(kernel).source)
 
         def work() -> Any:
@@ -170,27 +168,26 @@ class Jobs(Files):
         return dict(sorted(variants.items(), key=lambda item: item[0] == "none"))
 
     def _program(self, state: State) -> Program:
-        from dfexplore.runtime.program import compile_plan
-
-        schedules = state.numbered_schedules
-        return compile_plan(
-            state.plan, state.writer, state.device, state.target, schedules, worker=self.worker
-        )
+        """Runs exactly the text on show; `compile` might swap in schedules tuned earlier."""
+        state.workload.require_trust()
+        return Program(state.code, devices.pick(state.device), self.worker)
 
     def _edited_program(self, state: State) -> Program:
-        self._trusted_builder()
         program = self._program(state)
         for kernel, source in state.numbered_edits.items():
             program = program.edit(kernel, source, time_limit=EDIT_TIME_LIMIT)
         return program
 
     def _trusted_builder(self) -> Callable[[], Program]:
+        self._require_trust()
+        return partial(self._edited_program, self.state)
+
+    def _require_trust(self) -> None:
         if self.needs_trust:
             raise Error(
                 "OpenCL that came from a file would run as native code with your rights. Read it, "
                 "then press Allow or call explorer.trust()."
             )
-        return partial(self._edited_program, self.state)
 
     def _start(
         self, name: str, title: str, work: Callable[[], Any], kernel: int | None = None

@@ -92,8 +92,9 @@ class OperatorForm(Form):
             if self.values[slot] in NEW:
                 stem = f"{name}_{slot.replace(' ', '')}"
                 free = sketch.free_name(stem) if stem in sketch.tensors else stem
+                kind, (shape, dtype) = self.values[slot], operand
                 with blame(f"{slot}.shape"):
-                    operands[slot] = add_source(sketch, self.values[slot], free, *operand, preview)
+                    operands[slot] = add_source(sketch, kind, free, shape, dtype, preview)
             elif isinstance(operand, tuple):
                 operands[slot] = sketch.tensor(loads(self.values[slot]))
         arguments = self._arguments(operands)
@@ -126,7 +127,7 @@ class OperatorForm(Form):
 
     def _slots(self) -> dict[str, Parameter]:
         """A list of tensors has a slot for each, and an empty one at its end."""
-        slots = {}
+        slots: dict[str, Parameter] = {}
         for parameter in self.definition.parameters:
             if _is_list(parameter):
                 names = [f"{parameter.name} {n}" for n in range(1, len(self.values) + 2)]

@@ -37,6 +37,7 @@ class Screen(anywidget.AnyWidget):
         self.viewers: set[str] = set()
         """The places on pages where it is on show."""
         self._told = False
+        self._linked: str | None = None
         explorer.listeners.append(self._outdated)
         self.on_msg(self._receive)
 
@@ -64,15 +65,18 @@ class Screen(anywidget.AnyWidget):
         view, name = message["view"], message["action"]
         if name == "leave":
             self.viewers.discard(view)
+            if not (self.only or self.viewers or self.explorer.running):
+                self.explorer.worker.close()  # its cell was cleared or run again
             return
         explorer, is_new = self.explorer, view not in self.viewers
         self.viewers.add(view)
         with explorer.lock:
             self._told = True
             effect = None if name == "refresh" else self._act(name, message["args"], buffers)
-            _ = explorer.state  # takes in a cell's changes, which announces them
+            links = self._links()
             self._told = False
-            answer = {"view": view, "html": self.show("frame"), **self._linking()}
+            answer = {"view": view, "html": self.show("frame"), "links": links}
+            answer["selection"] = explorer.selection
             answer["pictures"] = self.picture.news(everything=is_new)
         if effect is None:
             self.send(answer)
@@ -97,13 +101,16 @@ class Screen(anywidget.AnyWidget):
         pane, _, action = name.partition(".")
         return getattr(self.panes[pane], f"on_{action}")
 
-    def _linking(self) -> dict[str, Any]:
-        explorer = self.explorer
+    def _links(self) -> str | None:
+        """What the browser needs for linked highlighting; a new plan moves the selection too."""
         try:
-            links = self.picture(views.links, explorer.plan)
-            return {"links": links, "selection": explorer.selected and explorer.selection}
+            links = self.picture(views.links, self.explorer.plan)
         except Exception:  # the frame shows why there is no plan
-            return {"links": None, "selection": explorer.selection}
+            return None
+        if links != self._linked:
+            self._linked = links
+            self.explorer.follow_selection()
+        return links
 
 
 class LonePane(Screen):

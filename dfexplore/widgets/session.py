@@ -10,6 +10,7 @@ from typing import Any
 import traitlets
 
 from dfexplore import devices, targets, views
+from dfexplore.codegen import WRITERS
 from dfexplore.codegen.kernel import Code, Schedule
 from dfexplore.display import format_seconds, plural
 from dfexplore.errors import Error, unknown
@@ -21,7 +22,7 @@ from dfexplore.sketch.workload import Workload
 from dfexplore.storage.document import Edge
 from dfexplore.widgets import selection
 from dfexplore.widgets.history import History, describe_change
-from dfexplore.widgets.state import WRITERS, State, group_key, kernel_key
+from dfexplore.widgets.state import State, group_key, kernel_key
 
 OPTIONS = ("policy", "writer", "target", "device")
 LEVELS = ("operators", "components", "kernels")
@@ -141,6 +142,16 @@ class Session(traitlets.HasTraits):
             return state
         return _scheduled(state.changed(schedules={}), schedules)
 
+    def follow_selection(self) -> None:
+        """Turns to a kernel that holds the selection, or drops a selection that is gone."""
+        part = self.selected
+        if part is None:
+            self.selection = None
+        elif not self.state.is_empty:
+            kernels = selection.kernels_of(self.plan, part)
+            if kernels and self.kernel not in kernels:
+                self.kernel = kernels[0]
+
     def say(self, text: str, tone: str = "info") -> None:
         """Shows a sentence in the status line."""
         self.notice = (tone, text)
@@ -236,11 +247,8 @@ class Session(traitlets.HasTraits):
         return None if value is None else selection.key_for(self.state, value)
 
     @traitlets.observe("selection")
-    def _follow_selection(self, change: Any) -> None:
-        if change.new and not self.state.is_empty:
-            kernels = selection.kernels_of(self.plan, self.selected)
-            if kernels and self.kernel not in kernels:
-                self.kernel = kernels[0]
+    def _selection_changed(self, _: Any) -> None:
+        self.follow_selection()
 
     @traitlets.validate("tab", "level")
     def _valid_choice(self, proposal: Any) -> str:
@@ -253,7 +261,7 @@ class Session(traitlets.HasTraits):
 
     @traitlets.observe("step")
     def _follow_step(self, change: Any) -> None:
-        if change.new and change.new <= len(self.plan.decisions):
+        if change.new is not None and 0 < change.new <= len(self.plan.decisions):
             decision = self.plan.decisions[change.new - 1]
             self.selection = views.link("edge", decision.producer, decision.consumer)
 

@@ -18,9 +18,14 @@ from dfexplore.fusion.policy import Policy, resolve
 from dfexplore.sketch.workload import Workload
 from dfexplore.storage.document import Edge, KernelKey
 
-WRITERS = ("tile", "template")
-
 _PLAN_DEPENDS_ON = {"workload", "policy", "target", "device", "cuts", "forces"}
+
+
+@dataclass
+class Trust:
+    """Whether edited kernels may run. The states that stem from one file share one answer."""
+
+    given: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +43,7 @@ class State:
     """By `group_key`."""
     edits: Mapping[KernelKey, str] = field(default_factory=dict)
     """Edited kernel text, by `kernel_key`."""
+    trust: Trust = field(default_factory=Trust)
     results: dict[Any, Any] = field(default_factory=dict)
     """What was measured in this state. A changed state starts with none."""
 
@@ -134,7 +140,9 @@ class State:
             for edge in edges:
                 applied[option].append(edge)
                 try:
-                    plan = make_plan(workload, self.policy, *applied.values(), target)
+                    plan = make_plan(
+                        workload, self.policy, applied["cut"], applied["force"], target
+                    )
                 except Error as error:
                     ignored[option, applied[option].pop()] = str(error)
         return plan, ignored

@@ -15,12 +15,16 @@ SIZES = {
     "n0": "Lanes that a work-item computes at once",
     "k0": "Steps of a reduction that are taken as one block",
     "work_group": "Work-items in a group",
-    "winograd": "Outputs across a Winograd tile: 2, 4, or 1 for none",
+    "winograd": "The side of a Winograd patch: 2 or 4, or 1 for plain sums",
 }
 
 
 class Code(Pane):
     view = "source"
+
+    @property
+    def is_wide(self) -> bool:
+        return self.view == "templates" and self.explorer.writer == "template"
 
     def context(self) -> dict[str, Any]:
         state = self.explorer.state

@@ -23,6 +23,7 @@ VIEWS = {
 
 class Debug(Pane):
     view = "edit"
+    wide_views = ("edit",)
     work_item: tuple[int, ...] = ()
     time_limit = EDIT_TIME_LIMIT
 

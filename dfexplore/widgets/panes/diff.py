@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from dfexplore import views
+from dfexplore.codegen import WRITERS
 from dfexplore.widgets.panes.frame import target_choices, target_name
 from dfexplore.widgets.panes.pane import Pane
-from dfexplore.widgets.state import WRITERS, State
+from dfexplore.widgets.state import State
 
 MANY_KERNELS = 12
 """With more than this, the diff starts with the chosen kernel alone."""
@@ -17,6 +18,7 @@ class Diff(Pane):
     """Until the user picks sides, it shows the last change, or else unfused against fused."""
 
     view = "code"
+    wide_views = ("code", "graph", "plans")
     layout = "split"
     everything = False
     picked: dict[str, dict[str, str]] | None = None
@@ -41,7 +43,9 @@ class Diff(Pane):
             },
             "a": a,
             "b": b,
-            "labels": _labels(a, b, [moments[choice["step"]] for choice in choices.values()]),
+            "labels": tuple(
+                f"{name}, {_moment(choice['step'])}" for name, choice in choices.items()
+            ),
             "is_large": is_large,
             "only": only,
             "code_diff": _code_diff,
@@ -103,14 +107,8 @@ class Diff(Pane):
         ]
 
 
-def _labels(a: State, b: State, moments: list[str]) -> tuple[str, ...]:
-    def label(side: State, moment: str) -> str:
-        words = [f"policy {side.label}", f"{side.writer} writer", side.plan.target.name]
-        words += [f"kernel {k}: {schedule}" for k, schedule in side.numbered_schedules.items()][:2]
-        when = [moment if moment == "now" else f"step {moment}"] * (moments[0] != moments[1])
-        return " · ".join([*when, *words])
-
-    return label(a, moments[0]), label(b, moments[1])
+def _moment(step: str) -> str:
+    return step if step == "now" else f"step {step}"
 
 
 def _code_diff(a: State, b: State, layout: str, labels: Any, only: Any) -> Any:

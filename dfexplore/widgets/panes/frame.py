@@ -11,14 +11,11 @@ from dfexplore.widgets.panes.pane import Pane
 from dfexplore.widgets.session import OPTIONS
 from dfexplore.widgets.state import State
 
-WIDE_TABS = {"diff"}
-"""These hide the diagram unless the user says otherwise."""
-
 
 class Frame(Pane):
     needs_plan = False
-    flipped: frozenset[str] = frozenset()
-    """The tabs whose width the user has changed."""
+    flipped: frozenset[tuple[str, bool]] = frozenset()
+    """The layouts whose width the user has changed."""
     offer: list[RecoveryCopy] | None = None
 
     def context(self) -> dict[str, Any]:
@@ -30,7 +27,7 @@ class Frame(Pane):
             "headline": self._headline(state),
             "targets": target_choices(state),
             "target": target_name(state.target),
-            "wide": explorer.tab in WIDE_TABS ^ self.flipped and not state.is_empty,
+            "wide": self._layout[1] != (self._layout in self.flipped) and not state.is_empty,
         }
 
     def on_set(self, name: str, value: Any) -> None:
@@ -49,7 +46,7 @@ class Frame(Pane):
             self.screen.panes[tab].on_view(view)
 
     def on_widen(self) -> None:
-        self.flipped ^= {self.explorer.tab}
+        self.flipped ^= {self._layout}
 
     def on_undo(self) -> None:
         self.explorer.undo()
@@ -74,6 +71,10 @@ class Frame(Pane):
 
     def on_dismiss(self) -> None:
         self.offer = []
+
+    @property
+    def _layout(self) -> tuple[str, bool]:
+        return self.explorer.tab, self.screen.panes[self.explorer.tab].is_wide
 
     def _headline(self, state: State) -> str | None:
         try:

@@ -33,11 +33,17 @@ class Pane:
     """Whether it has nothing to show for an empty workload."""
     view = ""
     """Which of its views is on show, where it has several."""
+    wide_views: tuple[str, ...] = ()
 
     def __init__(self, screen: Screen) -> None:
         self.screen, self.explorer = screen, screen.explorer
         self.errors: dict[str, str] = {}
         """Mistakes to show, by the name of their field."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it takes the diagram's place too, unless the user says otherwise."""
+        return self.view in self.wide_views
 
     def context(self) -> dict[str, Any]:
         """What its template needs beyond the pane, the Explorer and the state."""

@@ -96,5 +96,6 @@ class Run(Pane):
 
     def _rivals(self) -> dict[str, bool]:
         own = self.explorer.state.label
-        chosen = {"auto" if own == "none" else "none"} if self.against is None else self.against
+        is_unset = self.against is None or self.against == {own}
+        chosen = {"auto" if own == "none" else "none"} if is_unset else self.against or ()
         return {name: name in chosen for name in self.explorer.policies if name != own}

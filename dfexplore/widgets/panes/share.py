@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import html
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers.python import PythonLexer
 
 from dfexplore import storage
 from dfexplore.errors import Error
@@ -65,5 +68,5 @@ class Share(Pane):
             self.explorer.say(f"Exported to {self.explorer.export(folder).resolve()}.", "good")
 
     def _script(self, *_: Any) -> str:
-        script = html.escape(self.explorer.to_python())
+        script = highlight(self.explorer.to_python(), PythonLexer(), HtmlFormatter(nowrap=True))
         return f'<pre class="dfxe-script" tabindex="0" aria-label="Python script">{script}</pre>'

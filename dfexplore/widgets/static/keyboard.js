@@ -37,7 +37,7 @@ function actionFor(event, root, channel) {
   }
   if (target.matches("textarea, input, select")) return null;
   const press = (selector) => root.querySelector(selector) && (() => root.querySelector(selector).click());
-  if (key === "Escape") return press(".dfxe-inspector > .dfxe-tool");
+  if (key === "Escape") return press(".dfxe-actions > .dfxe-tool");
   if (key === "Delete") return press('.dfxe-inspector [data-do="build.delete"]');
   if (key === "/") return () => root.querySelector("[data-search-diagram]")?.focus();
   return null;

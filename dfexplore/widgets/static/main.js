@@ -27,6 +27,7 @@ function render({ model, el }) {
     morph(root, answer.html, channel.busy);
     const filled = pictures.place(answer.pictures, answer.links);
     pictures.select(channel.busy ? pictures.selection : answer.selection ?? null, null, filled);
+    revealFaultyLine(root, filled);
     if (hadFocus && !root.matches(":focus-within")) root.focus({ preventScroll: true });
     if (isMine && answer.effect) EFFECTS[answer.effect](root, answer.about, buffers[0]);
   }
@@ -49,6 +50,15 @@ function render({ model, el }) {
   });
   channel.send("refresh");
   return () => channel.close();
+}
+
+/** Scrolls the editor to the line that a new compiler error points at. */
+function revealFaultyLine(root, filled) {
+  const mark = root.querySelector(".dfxe-gutter mark");
+  if (!mark || !filled.some((place) => place.querySelector(".dfx-verdict"))) return;
+  const editor = mark.closest(".dfxe-editor");
+  const offset = mark.getBoundingClientRect().top - editor.getBoundingClientRect().top;
+  editor.scrollTop += offset - editor.clientHeight / 2;
 }
 
 function wireDiagramTools(root, pictures, select) {
