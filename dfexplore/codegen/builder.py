@@ -13,8 +13,7 @@ from dfexplore.codegen.kernel import Argument, Kernel, Line, Schedule
 from dfexplore.codegen.names import identifier
 from dfexplore.codegen.source import INDENT
 from dfexplore.codegen.syntax import STORAGE
-from dfexplore.formula.expr import Read, walk
-from dfexplore.formula.index import ZERO, Var, flatten
+from dfexplore.formula.index import flatten
 from dfexplore.fusion.frame import Store
 from dfexplore.fusion.plan import Group
 from dfexplore.sketch.operator import Kind
@@ -42,22 +41,6 @@ class KernelBuilder(Emitter):
             output = self.outputs.get(store.tensor)
             with self.owned_by(self.owners[store.tensor] if output is None else output.name):
                 self.under(store.bounds, partial(self._store_result, store))
-
-    def prefetch_streams(self, stores: Sequence[Store], rows: Sequence[Var], what: str) -> None:
-        """Asks for the vectors that these stores will read and write at the point set by `at`."""
-        frame, lane = self.frame, self.lane
-        has_products = frame.skeleton != "row"
-        nodes = walk(
-            *(store.value for store in stores),
-            enter=lambda node: not (has_products and node in frame.reductions),
-        )
-        places = [(node.tensor, node.offset) for node in nodes if isinstance(node, Read)]
-        places += [(s.tensor, flatten(s.position, s.tensor.shape)) for s in stores]
-        for tensor, offset in dict.fromkeys(places):
-            is_stream = offset.free.issuperset(rows) and offset.free.issubset(self.bindings)
-            if is_stream and lane is not None and (here := self.bound(offset)).stride(lane) == 1:
-                address = self.address(self.pointer(tensor), here.substitute({lane: ZERO}))
-                self.line(f"{self.use('PREFETCH')}({address});  // {what}")
 
     def _store_result(self, store: Store) -> None:
         offset = flatten(tuple(map(self.bound, store.position)), store.tensor.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dfexplore.codegen import arithmetic
@@ -114,11 +114,16 @@ class Emitter(Memory):
     def under(self, bounds: Iterable[Bound], write: Callable[[], None]) -> None:
         """Runs `write` where bounds on the frame's variables hold, lane by lane if need be."""
         needed = self._bounds(bounds)
-        if self._splits_lanes(needed):
-            with self.each_lane(), self.when(needed):
-                write()
-        else:
+        if not self._splits_lanes(needed):
             with self.when(self._for_lane(needed, 0)):
+                write()
+            return
+        ends = self._at_both_ends(needed)
+        if ends is not None:
+            with self.block(f"if ({self.condition(ends)})", ends):
+                write()
+        with nullcontext() if ends is None else self.block("else"):
+            with self.each_lane(), self.when(needed):
                 write()
 
     def note_reads(self, node: Expr) -> None:
@@ -236,21 +241,24 @@ class Emitter(Memory):
         if not bounds or any(bound.never for bound in bounds):
             self._assign(result, node.outside if bounds else node.inside)
             return
-        lane, splits = self.lane, self._splits_lanes(bounds)
-        if lane is not None and splits and None in (b.subject.stride(lane) for b in bounds):
-            self._assign_by_lane(result, node)
-            return
-        # Where the first and the last lane are inside, all are.
-        ends = self._for_lane(bounds, 0)
-        if lane is not None and splits:
-            ends = list(dict.fromkeys(ends + self._for_lane(bounds, lane.extent - 1)))
-        if any(bound.never for bound in ends):
-            self._assign_by_lane(result, node) if splits else self._assign(result, node.outside)
-            return
-        with self.block(f"if ({self.condition(ends)})", ends):
-            self._assign(result, node.inside)
-        with self.block("else", _otherwise(ends, splits)):
-            self._assign_by_lane(result, node) if splits else self._assign(result, node.outside)
+        splits = self._splits_lanes(bounds)
+        ends = self._at_both_ends(bounds) if splits else self._for_lane(bounds, 0)
+        if ends is not None:
+            with self.block(f"if ({self.condition(ends)})", ends):
+                self._assign(result, node.inside)
+        with nullcontext() if ends is None else self.block("else", _otherwise(ends, splits)):
+            if splits:
+                self._assign_by_lane(result, node)
+            else:
+                self._assign(result, node.outside)
+
+    def _at_both_ends(self, bounds: list[Bound]) -> list[Bound] | None:
+        """The bounds at the first and the last lane, if those two can vouch for all."""
+        lane = self.lane
+        if lane is None or None in (bound.subject.stride(lane) for bound in bounds):
+            return None
+        ends = dict.fromkeys(self._for_lane(bounds, 0) + self._for_lane(bounds, lane.extent - 1))
+        return None if any(bound.never for bound in ends) else list(ends)
 
     def _assign_by_lane(self, result: Value, node: Expr) -> None:
         scalars = self.tile("by_lane", result.lanes, dtype=result.dtype)

@@ -69,6 +69,21 @@ INLINE float$n inline_round_half$n(float$n x)
     vstore_half$n(x, 0, (half *)&bits);
     return vload_half$n(0, (const half *)&bits);
 }""",
+    "inline_load_half": """\
+// vload_half$n, by way of a copy: PoCL 3 takes its address to be a multiple of 16.
+INLINE float$n inline_load_half$n(__global const half *p)
+{
+    const ushort$n bits = vload$n(0, (__global const ushort *)p);
+    return vload_half$n(0, (const half *)&bits);
+}""",
+    "inline_store_half": """\
+// vstore_half$n, by way of a copy: PoCL 3 takes its address to be a multiple of 16.
+INLINE void inline_store_half$n(__global half *p, float$n x)
+{
+    ushort$n bits;
+    vstore_half$n(x, 0, (half *)&bits);
+    vstore$n(bits, 0, (__global ushort *)p);
+}""",
     "inline_whole": """\
 // x rounded toward zero. NaN gives 0, and what a long cannot hold gives its nearest end.
 INLINE long$n inline_whole$n(float$n x)

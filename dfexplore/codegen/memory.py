@@ -181,6 +181,9 @@ class Memory(Source):
                     self._store_to(pointer, dtype, offset, value.lane(each))
             return
         address, aligned = self.address(pointer, first), self._is_aligned(first, lanes, dtype)
+        if dtype == "float16" and lanes >= 8 and not aligned:
+            self.line(f"{self.use('inline_store_half', lanes)}({address}, {value});")
+            return
         if dtype == "float16":
             self.line(f"vstore{'a' * aligned}_half{lanes}({value}, 0, {address});")
             return
@@ -228,6 +231,8 @@ class Memory(Source):
 
     def _load_vector(self, pointer: str, dtype: str, first: Index, lanes: int) -> Value:
         address, aligned = self.address(pointer, first), self._is_aligned(first, lanes, dtype)
+        if dtype == "float16" and lanes >= 8 and not aligned:
+            return Value(f"{self.use('inline_load_half', lanes)}({address})", "float32", lanes)
         if dtype == "float16":
             return Value(f"vload{'a' * aligned}_half{lanes}(0, {address})", "float32", lanes)
         if aligned:

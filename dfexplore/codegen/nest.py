@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -28,9 +28,11 @@ class Uses:
     """The offsets of gathers' indices."""
 
     @staticmethod
-    def of(roots: Iterable[Expr], stores: Iterable[Store] = ()) -> Uses:
+    def of(
+        roots: Iterable[Expr], stores: Iterable[Store] = (), known: Container[Expr] = ()
+    ) -> Uses:
         stores = list(stores)
-        nodes = list(walk(*roots, *(store.value for store in stores)))
+        nodes = list(walk(*roots, *(s.value for s in stores), enter=lambda node: node not in known))
         offsets = [node.offset for node in nodes if isinstance(node, Read)]
         # A scattered store costs about twice a gathered load.
         offsets += [flatten(store.position, store.tensor.shape) for store in stores] * 2

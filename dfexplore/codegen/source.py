@@ -19,6 +19,7 @@ from dfexplore.formula.expr import Bound
 from dfexplore.formula.index import ZERO, Clamp, Index, Var, as_index, unflatten
 
 INDENT = "    "
+FEW_TURNS = 9
 
 
 @dataclass
@@ -126,11 +127,14 @@ class Source:
     def loops(
         self, variables: Sequence[Var], unroll: int | bool | None = None
     ) -> Iterator[dict[Var, Index]]:
-        """A loop for each variable, nested; the innermost may be unrolled."""
+        """A loop for each variable, nested. `unroll` is for the innermost; if True, for all few."""
+        is_few = unroll is True and math.prod(var.extent for var in variables) <= FEW_TURNS
         with ExitStack() as stack:
             yield {
                 var: stack.enter_context(
-                    self.loop(var.name, var.extent, unroll if var is variables[-1] else None)
+                    self.loop(
+                        var.name, var.extent, unroll if is_few or var is variables[-1] else None
+                    )
                 )
                 for var in variables
             }

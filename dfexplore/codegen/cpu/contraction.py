@@ -18,10 +18,12 @@ from dfexplore.codegen.cpu.shares import (
     within,
 )
 from dfexplore.codegen.cpu.staging import is_plain
-from dfexplore.codegen.cpu.tile import cells, multiply_step, new_sums, tilings
+from dfexplore.codegen.cpu.tile import MAX_ROWS, cells, multiply_step, new_sums, tilings
+from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.nest import Uses
+from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
 from dfexplore.formula.expr import Expr
 from dfexplore.formula.index import Index
@@ -29,7 +31,6 @@ from dfexplore.fusion.placement import volume
 
 FIRST_CACHE_BYTES = 16 << 10
 """The share of the first-level cache that the left operand can count on."""
-SHALLOW = 512
 PREFETCHED_BYTES = 128 << 10
 """Weights from this size on are likely to come from memory, so they are fetched ahead."""
 
@@ -47,6 +48,10 @@ def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
     return next(schedule for schedule in schedules if schedule.shares is not None).write()
 
 
+def _strips(rows: int) -> int:
+    return Sampler(rows, fit_lanes(rows, rows)).blocks
+
+
 class _Schedule:
     def __init__(
         self,
@@ -61,7 +66,19 @@ class _Schedule:
         self.m = problem.m if window is None else window.pixels
         self.outer = problem.batch + problem.m[: len(problem.m) - len(self.m)]
         self.options = tilings(volume(self.m), problem.columns, k.target, wish)
-        self.tiling, products = self.options[0], problem.products
+        products = problem.products
+        if is_transposed(k, k.frame.stores, self.m, problem.column, MAX_ROWS):
+            self.options.sort(
+                key=lambda t: (
+                    t.cycles
+                    + t.rows.blocks
+                    * _strips(t.m0)
+                    * problem.columns
+                    * 8
+                    / volume(products[0].depth)
+                )
+            )
+        self.tiling = self.options[0]
         self.staged_left = {
             p.left: p for p in products if may_stage_left and not is_plain(p.left, p.depth)
         }
@@ -88,7 +105,7 @@ class _Schedule:
         cache, right = cache_bytes(target), 4 * depth * tiling.n0
         far = 4 * left * (panels if 4 * left + right > cache * 3 // 4 else 1)
         far += right * panels * (right * tiling.panels.blocks > cache // 2)
-        near = 4 * left * panels * (4 * left > FIRST_CACHE_BYTES)
+        near = 4 * (left * panels + 8 * staged) * (4 * left > FIRST_CACHE_BYTES)
         return cycles + far / FAR_BYTES_PER_CYCLE + near / 256
 
     def write(self) -> Kernel:
@@ -192,11 +209,6 @@ class _Schedule:
                     else packed.load(panel, step, vector, lane)
                 )
 
-        if product.stores and volume(product.depth) <= SHALLOW:
-            k.section("The epilogue's memory is fetched while the sums are computed.")
-            with k.loop("r", tiling.m0) as row, k.loop("v", tiling.vectors) as vector:
-                with self._lanes(panel, vector), k.at(self.problem.row(first_row + row, self.m)):
-                    k.prefetch_streams(product.stores, self.m, "for the epilogue")
         k.section("The tile's sums stay in registers for the whole depth.")
         sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
         with k.loops(product.depth, self._unroll) as steps, k.at(steps):
@@ -215,12 +227,21 @@ class _Schedule:
     def _finish_tile(
         self, product: Product, sums: dict[Product, Tile], first_row: Index, panel: Index
     ) -> None:
-        k = self.k
+        k, tiling, problem = self.k, self.tiling, self.problem
         if not product.stores:
+            return
+        tiles = {earlier.reduction: tile for earlier, tile in sums.items()}
+        if is_transposed(k, product.stores, self.m, problem.column, tiling.m0):
+            k.section("Epilogue: the rest of the group. Results lie along the tile's columns.")
+            with down_columns(k, tiling, panel, tiling.m0) as (row, place, column):
+                with k.at(problem.row(first_row + row, self.m) | {problem.column: column}):
+                    for reduction, tile in tiles.items():
+                        k.pin(reduction, across_vectors(k, tile, row * tiling.n0 + place))
+                    k.store_results(product.stores)
             return
         k.section("Epilogue: the rest of the group, applied to each vector of sums.")
         with cells(k, sums[product], unroll=False) as (row, vector), self._lanes(panel, vector):
-            with k.at(self.problem.row(k.let("row", first_row + row), self.m)):
-                for earlier, tile in sums.items():
-                    k.pin(earlier.reduction, k.cell(tile, row, vector))
+            with k.at(problem.row(k.let("row", first_row + row), self.m)):
+                for reduction, tile in tiles.items():
+                    k.pin(reduction, k.cell(tile, row, vector))
                 k.store_results(product.stores)

@@ -13,7 +13,7 @@ from dfexplore.codegen.nest import Nest, Uses, named_extents, shared_loops
 from dfexplore.codegen.row import Step, Walk, fresh_lanes, write_passes
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
-from dfexplore.formula.expr import Call, Expr, walk
+from dfexplore.formula.expr import Call, Expr, Read, walk
 from dfexplore.formula.index import ZERO, Index, Var, flatten
 from dfexplore.fusion.frame import Frame, Store
 from dfexplore.fusion.placement import volume
@@ -84,8 +84,15 @@ class RowTile(WholeRow):
         if self.has_fetched or effort < HEAVY_PASS or k.lane is None:
             return
         self.has_fetched = True
+        places = [(node.tensor, node.offset) for node in frame.nodes if isinstance(node, Read)]
+        places += [(s.tensor, flatten(s.position, s.tensor.shape)) for s in frame.stores]
         with k.at(self.bind(self.row + self.rows)):
-            k.prefetch_streams(frame.stores, frame.axes, "the next rows")
+            for tensor, offset in dict.fromkeys(places):
+                is_stream = offset.free == {*frame.axes, *frame.columns}
+                if is_stream and k.bound(offset).stride(k.lane) == 1:
+                    first = k.bound(offset).substitute({k.lane: ZERO})
+                    address = k.address(k.pointer(tensor), first)
+                    k.line(f"{k.use('PREFETCH')}({address});  // the next rows")
 
 
 def _rows_at_once(frame: Frame) -> int:

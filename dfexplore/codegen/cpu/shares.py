@@ -12,7 +12,7 @@ from dfexplore.codegen.sampler import Sampler
 from dfexplore.formula.index import Index
 from dfexplore.targets import Target
 
-ITEM_CYCLES = 300
+ITEM_CYCLES = 150
 """What starting a work-item costs."""
 FAR_BYTES_PER_CYCLE = 24
 """From the shared cache, while the core also computes."""

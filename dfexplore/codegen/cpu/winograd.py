@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from dfexplore.codegen.cpu.operands import in_panels
 from dfexplore.codegen.cpu.shares import FAR_BYTES_PER_CYCLE, cache_bytes, choose_shares, within
 from dfexplore.codegen.cpu.staging import put
 from dfexplore.codegen.cpu.tile import cells, multiply_step, new_sums, tilings
+from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.sampler import Sampler, fit_lanes
@@ -210,35 +212,64 @@ class Winograd:
     def _transform_results(
         self, products: Tile, first: Index, held: int, due: Index, panel: Index
     ) -> None:
-        k, tiling, span, (*_, oy, ox) = self.k, self.tiling, self.span, self.problem.m
-        k.section(f"The points become {self.side} x {self.side} results, which the epilogue takes.")
+        k, tiling, side, problem = self.k, self.tiling, self.side, self.problem
+        k.section(f"The points become {side} x {side} results, which the epilogue takes.")
         with k.loop("patch", held) as number, k.when([Bound(first + number - due, 0, held)]):
             corner = self._corner(first + number)
+            results = k.tile("results", side * side, tiling.vectors, lanes=tiling.lanes)
             with k.loop("v", tiling.vectors) as vector, k.lanes(tiling.lanes) as lane:
-                column = {self.problem.column: tiling.column(k, panel, vector) + lane}
                 patch = k.tile("values", self.points, lanes=tiling.lanes)
                 with k.loop("point", self.points, True) as point:
                     cell = k.cell(products, point, number * tiling.vectors + vector)
                     k.line(f"{k.cell(patch, point)} = {cell};")
-                self._transform(patch, "from_points", transforms.output_function, self.side)
-                spoiled = self._spoiled(patch)
-                with k.loop("y", self.side, False) as down, k.loop("x", self.side, False) as across:
-                    pixel = corner | {oy: corner[oy] + down, ox: corner[ox] + across}
-                    inside = [Bound(pixel[var], 0, var.extent) for var in (oy, ox)]
-                    with k.when(inside), k.at(pixel | column):
-                        result = k.cell(patch, down * span + across)
-                        with k.block(f"if ({spoiled})"), k.plainly():
-                            k.line(
-                                f"{result} = {k.value(self.product.reduction).widened(tiling.lanes)};"
-                            )
-                        k.pin(self.product.reduction, result)
-                        k.store_results()
+                self._transform(patch, "from_points", transforms.output_function, side)
+                with k.at({problem.column: tiling.column(k, panel, vector) + lane}):
+                    self._keep(patch, results, vector, corner)
+            if is_transposed(k, k.frame.stores, problem.m[-1:], problem.column, side):
+                with (
+                    k.loop("y", side) as y,
+                    down_columns(k, tiling, panel, side) as (x, place, column),
+                ):
+                    with k.at({problem.column: column}):
+                        value = across_vectors(k, results, (y * side + x) * tiling.n0 + place)
+                        self._at_pixel(corner, y, x, partial(self._finish, value))
+            else:
+                with (
+                    cells(k, results, unroll=False) as (pixel, vector),
+                    k.lanes(tiling.lanes) as lane,
+                ):
+                    with k.at({problem.column: tiling.column(k, panel, vector) + lane}):
+                        finish = partial(self._finish, k.cell(results, pixel, vector))
+                        self._at_pixel(corner, pixel // side, pixel % side, finish)
 
-    def _spoiled(self, patch: Tile) -> Value:
+    def _at_pixel(
+        self, corner: dict[Var, Index], y: Index, x: Index, write: Callable[[], None]
+    ) -> None:
+        """Writes code for a pixel of a patch, unless it overhangs the image."""
+        *_, oy, ox = self.problem.m
+        pixel = corner | {oy: corner[oy] + y, ox: corner[ox] + x}
+        with self.k.at(pixel):
+            self.k.under([Bound(var, 0, var.extent) for var in (oy, ox)], write)
+
+    def _finish(self, result: Value) -> None:
         k = self.k
-        k.line("// The transforms spread a NaN or an infinity, so such a patch is redone plainly.")
+        k.pin(self.product.reduction, result)
+        k.store_results()
+
+    def _keep(self, patch: Tile, results: Tile, vector: Index, corner: dict[Var, Index]) -> None:
+        k, side = self.k, self.side
         check = Value(k.name("check"), "float32", patch.lanes)
         k.line(f"{check.type} {check} = 0.0f;")
-        with k.loop("y", self.side, True) as y, k.loop("x", self.side, True) as x:
-            k.line(f"{check} += {k.cell(patch, y * self.span + x)} * 0.0f;")
-        return k.named(Value(f"{folded(k, p.ADD, check)} != 0.0f", "bool"), "spoiled")
+        with k.loop("y", side, True) as y, k.loop("x", side, True) as x:
+            result = k.cell(patch, y * self.span + x)
+            k.line(f"{k.cell(results, y * side + x, vector)} = {result};")
+            k.line(f"{check} += {result} * 0.0f;")
+
+        def redo() -> None:
+            value = k.value(self.product.reduction).widened(patch.lanes)
+            k.line(f"{k.cell(results, pixel, vector)} = {value};")
+
+        k.line("// The transforms spread a NaN or an infinity, so such a patch is summed plainly.")
+        with k.block(f"if ({folded(k, p.ADD, check)} != 0.0f)"), k.plainly():
+            with k.loop("pixel", side * side, False) as pixel:
+                self._at_pixel(corner, pixel // side, pixel % side, redo)
