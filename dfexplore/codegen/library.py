@@ -73,7 +73,8 @@ INLINE float$n inline_round_half$n(float$n x)
 // vload_half$n, by way of a copy: PoCL 3 takes its address to be a multiple of 16.
 INLINE float$n inline_load_half$n(__global const half *p)
 {
-    const ushort$n bits = vload$n(0, (__global const ushort *)p);
+    typedef ushort$n unaligned __attribute__((aligned(2)));
+    const ushort$n bits = *(__global const unaligned *)p;
     return vload_half$n(0, (const half *)&bits);
 }""",
     "inline_store_half": """\
@@ -82,7 +83,8 @@ INLINE void inline_store_half$n(__global half *p, float$n x)
 {
     ushort$n bits;
     vstore_half$n(x, 0, (half *)&bits);
-    vstore$n(bits, 0, (__global ushort *)p);
+    typedef ushort$n unaligned __attribute__((aligned(2)));
+    *(__global unaligned *)p = bits;
 }""",
     "inline_whole": """\
 // x rounded toward zero. NaN gives 0, and what a long cannot hold gives its nearest end.
@@ -99,6 +101,9 @@ typedef float$n float${n}u __attribute__((aligned(4)));
 #define STORE$n(p, value) (*(__global float${n}u *)(p) = (value))""",
     "LANES": "#define LANES$n ((int$n)($numbers))",
     "GATHER": "#define GATHER$n(p, step) ((float$n)($strided))",
+    "STRIDED": """\
+// One load a lane. `volatile` keeps the compiler from using its slower gather instruction.
+#define STRIDED$n(space, p, step) GATHER$n((volatile space const float *)(p), step)""",
     "SCATTER": "#define SCATTER$n(p, step, v) ($scattered)",
     "inline_pick": """\
 // Lane l of the result is lane i[l] of v.

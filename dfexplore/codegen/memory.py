@@ -142,9 +142,7 @@ class Memory(Source):
         if step == 1:
             return self._load_vector(pointer, dtype, first, lanes)
         if step is not None and dtype == "float32":
-            return Value(
-                f"{self.use('GATHER', lanes)}({self.address(pointer, first)}, {step})", kind, lanes
-            )
+            return self.gather(self.address(pointer, first), step, lanes)
         can_pick = self.target.kind == "cpu" and kind == "float32" and lanes <= size < 2**31
         if can_pick and not needs_long(offset) and stays_close(offset, lane):
             start = self.let("near", first.clamp(high=size - lanes))
@@ -155,6 +153,13 @@ class Memory(Source):
         with self.each_lane() as each:
             self.set_lane(gathered, each, self.load_from(pointer, dtype, offset))
         return self.joined(gathered)
+
+    def gather(self, address: str, step: int, lanes: int, space: str = "__global") -> Value:
+        """A vector of floats that lie `step` apart."""
+        macro = self.use("GATHER", lanes)
+        if self.target.kind == "cpu":
+            return Value(f"{self.use('STRIDED', lanes)}({space}, {address}, {step})", lanes=lanes)
+        return Value(f"{macro}({address}, {step})", lanes=lanes)
 
     def store(self, tensor: Tensor, offset: Index, value: Value) -> None:
         """Writes elements at a row-major offset."""

@@ -270,3 +270,20 @@ def test_tensors_without_elements(way):
     empty, total = way.run(lambda x: (ops.exp(x), ops.sum(x, 0)), ones(0, 3))
     assert empty.shape == (0, 3)
     assert_array_equal(total, [0, 0, 0])
+
+
+@under_every_writer
+def test_float16_vectors_at_odd_addresses(way):
+    def build(x):
+        y = abs(x)
+        return y, ops.expand(ops.softplus(y[..., None]), (2, 4, 7, 3))
+
+    y, spread = way.run(build, -ones(4, 7, dtype=f16))
+    assert (y == 1).all() and (spread == f16(np.log1p(np.e))).all()
+
+
+@under_every_writer
+@pytest.mark.parametrize("dtype", [f32, f16])
+def test_an_array_that_starts_between_vectors(way, dtype):
+    x = np.arange(1025, dtype=dtype)[1:].reshape(16, 64)
+    assert_array_equal(way.run(lambda x: x + x, x), x + x)
