@@ -15,6 +15,7 @@ from dfexplore.codegen.source import INDENT
 from dfexplore.codegen.syntax import STORAGE
 from dfexplore.formula.index import flatten
 from dfexplore.fusion.frame import Store
+from dfexplore.fusion.placement import formula_of
 from dfexplore.fusion.plan import Group
 from dfexplore.sketch.operator import Kind
 
@@ -52,8 +53,8 @@ class KernelBuilder(Emitter):
         """The kernel, with its signature and the helpers that it uses."""
         for tensor in self.frame.stored:
             self.pointer(tensor)
-        order = ("read", "write", "status")
-        arguments = sorted(self.arguments.values(), key=lambda a: order.index(a.access))
+        order = {t: n for n, t in enumerate((*self.frame.inputs, *self.frame.stored, None))}
+        arguments = sorted(self.arguments.values(), key=lambda a: order.get(a.tensor, -1))
         name = kernel_name(self.group)
         lines = [
             Line(text, owner)
@@ -102,20 +103,19 @@ class KernelBuilder(Emitter):
             end = ")" if argument is arguments[-1] else ","
             text = f"{INDENT}__global {qualifier}{STORAGE[dtype]} *restrict {argument.name}{end}"
             if tensor is not None:
-                text += f"  // {packing.layout if packing else tensor.shape}"
+                text += f"  // {packing.layout.partition(';')[0] if packing else tensor.shape}"
             lines.append(Line(text, self.argument_owners[argument.name]))
         return lines
 
 
 def kernel_name(group: Group) -> str:
-    """The types of a group's operators, or of its heaviest if there are many."""
-    operators = dict.fromkeys(c.operator for c in group.components if c.kind is not Kind.OUTPUT)
-    types = list(dict.fromkeys(operator.type for operator in operators))
-    if len(types) > MAX_NAMED_OPERATORS:
-        heavy = [
-            op.type
-            for op in operators
-            if any(s in op.steps for s in group.frame.reductions.values())
-        ]
-        types = [*list(dict.fromkeys(heavy or types))[:MAX_NAMED_OPERATORS], "etc"]
-    return "_".join([*(identifier(word).strip("_") for word in types or ["copy"]), "kernel"])
+    """The types of a group's operators; of many, those that say the most about it."""
+    weights: dict[str, int] = {}
+    for component in group.components:
+        if component.kind is not Kind.OUTPUT:
+            formulas = [formula_of(step) for step in component.steps]
+            weight = max(f.instructions + 1000 * (f.reduction is not None) for f in formulas)
+            weights[component.operator.type] = weight
+    named = sorted(weights, key=lambda word: -weights[word])[:MAX_NAMED_OPERATORS]
+    words = [identifier(word).strip("_") for word in weights if word in named] or ["copy"]
+    return "_".join([*words, "kernel"])

@@ -66,7 +66,7 @@ class Packing:
     """A constant, laid out again in the Prepare stage for the kernel that reads it."""
 
     layout: str
-    """In words. One tensor in one layout is one buffer."""
+    """In words; readers see those before the first ";". One tensor in one layout is one buffer."""
     size: int
     dtype: str
     pack: Callable[[], np.ndarray]

@@ -80,6 +80,10 @@ def arrange(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> Frame:
     products = [step for step in steps if anchor_loop(step) is Loop.CONTRACTION]
     skeleton: Skeleton
     if rows and products:
+        if len(products) > 2:
+            names = ", ".join(f"`{step.name}`" for step in products)
+            reason = f"The kernel would hold {names}, and an attention has room for its own two."
+            raise Misfit("one_loop_nest", reason)
         if len(rows) != 2 or len(products) != 2:
             raise _mixed(rows[-1], products[-1])
         skeleton, seeds = "attention", products[-1:]

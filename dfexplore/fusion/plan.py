@@ -80,6 +80,7 @@ class Decision:
 
     def __str__(self) -> str:
         pair = f"{self.producer} {'&' if self.siblings else '→'} {self.consumer}"
+        pair += "" if self.tensor == self.producer else f" on {self.tensor}"
         return f"{pair}: {self.verdict} ({self.rule}). {self.reason}"
 
 

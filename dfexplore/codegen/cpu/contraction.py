@@ -114,7 +114,7 @@ class _Schedule:
         shares: Shares = self.shares
         k.summary = (
             f"Contraction: a work-item computes {shares.tiles.size} x {shares.panels.size} "
-            f"register tiles of {tiling.m0} rows by {tiling.n0} columns."
+            f"register tiles of {tiling.m0} x {tiling.n0} results."
         )
         *outer, row_share, column_share = k.grid(
             **{f"batch{n or ''}": var.extent for n, var in enumerate(self.outer)},

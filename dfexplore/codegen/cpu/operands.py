@@ -12,6 +12,7 @@ from dfexplore.codegen.contraction import Contraction, Product, packed_pointer
 from dfexplore.codegen.cpu.staging import stage
 from dfexplore.codegen.cpu.tile import Tiling
 from dfexplore.codegen.syntax import Value
+from dfexplore.display import plural
 from dfexplore.formula.expr import Computed, Read
 from dfexplore.formula.index import ZERO, Index, Var, flatten, linear
 from dfexplore.fusion.placement import volume
@@ -125,7 +126,7 @@ class PackedRight:
             k,
             read,
             [*self.batch, *product.depth, problem.column],
-            f"{tiling.panels.blocks} panels of {depth} x {tiling.vectors} x {tiling.lanes}",
+            f"{plural(tiling.panels.blocks, 'panel')} of {depth} x {tiling.n0}; in {tiling.lanes}s",
             int(np.prod(self.shape)),
             lambda values: in_panels(values.reshape(batch, depth, -1), tiling),
         )

@@ -1,4 +1,4 @@
-"""Shares a product's tiles among work-items, so that all cores are busy and operands stay cached."""
+"""Shares a product's tiles among work-items, to keep all cores busy and the operands cached."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from dfexplore.codegen.nest import Uses
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
 from dfexplore.formula.expr import Bound
-from dfexplore.formula.index import Index, Var, bind, unflatten
+from dfexplore.formula.index import ZERO, Index, Var, bind, unflatten
 from dfexplore.fusion.frame import Store
 from dfexplore.fusion.placement import volume
 
@@ -54,5 +54,8 @@ def down_columns(
 
 
 def across_vectors(k: KernelBuilder, tile: Tile, offset: Index) -> Value:
-    """The floats at an offset into a private tile of vectors."""
-    return k.named(k.load_from(f"(const float *){tile.name}", "float32", offset), "sum")
+    """The floats at an offset into a private tile of vectors, one for each lane."""
+    lane = k.lane
+    assert lane is not None
+    address = k.address(f"(float *){tile.name}", offset.substitute({lane: ZERO}))
+    return k.named(k.gather(address, offset.stride(lane) or 0, lane.extent, "__private"), "sum")

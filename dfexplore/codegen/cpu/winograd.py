@@ -176,14 +176,16 @@ class Winograd:
     def _multiply(self, inputs: Tile, products: Tile, held: int, panel: Index) -> None:
         k, tiling, channels = self.k, self.tiling, self.channels
         shape = (tiling.panels.blocks, self.points, channels, tiling.n0)
-        layout = "winograd, {} panels x {} points x {} x {}".format(*shape)
-        layout += f" in vectors of {tiling.lanes}"
+        layout = f"winograd: panel, point, channel, filter = {shape}; in {tiling.lanes}s"
         variables = [*self.product.depth, self.problem.column]
         weights = packed_pointer(k, self.weights, variables, layout, math.prod(shape), self._pack)
         pitch, tiles = inputs.shape[0] // self.points, Sampler(held, tiling.m0)
 
         def right(vector: Index) -> Value:
             with k.lanes(tiling.lanes) as lane:
+                column = tiling.columns.start(tiling.panels.start(panel) + vector) + lane
+                with k.at({self.product.depth[-1]: channel, self.problem.column: column}):
+                    k.note_reads(self.weights)
                 offset = flatten((panel, point, channel, vector * tiling.lanes + lane), shape)
                 return k.load_from(weights, "float32", offset)
 
