@@ -83,7 +83,8 @@ class Builder(random.Random):
 
     def weights(self, shape, dtype, terms=1):
         scale = round(max(terms, 1) ** -0.5, 3)
-        return self.source(shape, dtype, "normal", scale, constant=self.chance(0.75))
+        values = "special" if self.special and self.chance(0.1) else "normal"
+        return self.source(shape, dtype, values, scale, constant=self.chance(0.75))
 
     def partner(self, x, dtype=None):
         """A tensor that broadcasts with x: often an earlier one, which makes a diamond."""

@@ -134,7 +134,13 @@ def siblings(g):
 def image(g, channels):
     side = (5, 8, 12, 14, 17, 23, 28) if g.large else (1, 2, 3, 4, 5, 7, 8, 9, 13)
     shape = (*g.one_of((), (1,), (1,), (2,)), g.choice(side), g.choice(side), channels)
+    if len(shape) == 4 and g.chance(0.2):  # as at the boundary of an ONNX model
+        return g.op("transpose", g.source((shape[0], channels, *shape[1:3])), axes=(0, 2, 3, 1))
     return operand(g, shape)
+
+
+def channels_first(g, x):
+    return touched(g, g.op("transpose", x, axes=(0, 3, 1, 2))) if x.ndim == 4 else x
 
 
 def windows(g):
@@ -154,6 +160,7 @@ def wide_convolution(g):
     for _ in range(g.one_of(1, 1, 1, 2)):
         pad = g.one_of(1, 1, 1, 0, (0, 1, 2, 0)) if min(x.shape[-3:-1]) > 2 else 1
         x = convolved(g, x, g.choice(channels), 3, pad=pad, stride=g.one_of(1, 1, 1, 2))
+    x = channels_first(g, x) if g.chance(0.3) else x
     return wander(g, x, g.one_of(0, 0, 1), {**LIGHT, "window": 1})
 
 
@@ -168,13 +175,28 @@ def mobile_block(g):
         operands = x, g.weights((size, size, wide), x.dtype, size**2), moves.bias(g, wide, x.dtype)
         y = g.op("depthwise_conv2d", *operands, pad=size // 2, stride=stride)
     y = touched(g, y, 0.5)
-    return convolved(g, y, g.one_of(8, 24), 1) if g.chance(0.3) else y
+    y = convolved(g, y, g.one_of(8, 24), 1) if g.chance(0.3) else y
+    return channels_first(g, y) if g.chance(0.2) else y
+
+
+def full_size_layer(g):
+    """Large enough for the blocks, shares and splits that default schedules use in models."""
+    if g.chance(0.5):
+        m, n, k = g.sample([g.one_of(1, 2, 49, 130), g.one_of(384, 515), g.one_of(777, 2048)], 3)
+        return touched(g, linear(g, operand(g, (m, k)), n))
+    side, channels, size = g.one_of((61, 3, 7), (30, 64, 3), (14, 130, 3), (7, 512, 1), (7, 256, 3))
+    x = touched(g, g.source((g.one_of(1, 1, 2), side, side + g.randint(0, 3), channels)), 0.2)
+    y = convolved(g, x, g.one_of(64, 72, 200), size, pad=size // 2, stride=g.one_of(1, 1, 2))
+    return advance(g, y, window=1, row=1) if g.chance(0.3) else y
 
 
 def attention(g):
     batch, heads = g.one_of(1, 1, 2), g.one_of(1, 2, 3)
-    queries, depth = g.extent(), g.one_of(1, 3, 4, 8, 16, 17, 32, 64)
-    keys, width = g.one_of(queries, g.extent()), g.one_of(depth, depth, 5, 24)
+    queries, depth = g.extent(), g.one_of(1, 3, 4, 8, 16, 17, 32, 64, 64, 80, 128)
+    keys, width = (
+        g.one_of(queries, queries, g.extent(), g.extent(), 700 if g.large else 2),
+        g.one_of(depth, depth, 5, 24),
+    )
     layout = g.one_of("heads", "heads", "split", "split", "plain")
     lead = () if layout == "plain" else (batch, heads)
 
@@ -211,5 +233,6 @@ def attention(g):
 
 MOTIFS = {
     anything: 5, pointwise_and_views: 4, stacked_views: 2, rows: 4, spelled_out_norm: 1,
-    product: 4, siblings: 1, windows: 3, wide_convolution: 1, mobile_block: 1, attention: 2,
+    product: 4, siblings: 1, windows: 3, wide_convolution: 1.5, mobile_block: 1, attention: 3,
+    full_size_layer: 0.7,
 }  # fmt: skip
