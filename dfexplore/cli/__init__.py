@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status or 0
     except Error as error:
-        print(f"dfexplore: {explain.harmless(str(error))}", file=sys.stderr)
+        from dfexplore.views.markup import printable  # a name in a file must not steer a terminal
+
+        print("dfexplore:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 1
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python flushes once more on exit.

@@ -13,6 +13,7 @@ from dfexplore.cli import models
 from dfexplore.display import format_bytes, format_seconds, plural
 
 if TYPE_CHECKING:
+    from dfexplore.codegen.kernel import Code
     from dfexplore.fusion.plan import Plan
     from dfexplore.storage import Document
 
@@ -39,6 +40,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from dfexplore import views
     from dfexplore.fusion.planner import make_plan
+    from dfexplore.views.markup import printable
 
     document = models.open_model(options.model, dict(options.shape))
     plan = make_plan(
@@ -62,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
         head = f"{options.model.name}: policy {plan.policy.name}, target {plan.target.name}"
         lines = [head, repr(views.headline(plan, unfused)), "", *_kernels(plan), ""]
         lines += _decisions(plan, options.all)
-        print("\n".join(map(views.markup.printable, answers.values() or lines)))
+        print("\n".join(map(printable, answers.values() or lines)))
 
 
 def as_json(plan: Plan, unfused: Plan) -> dict[str, Any]:
@@ -97,12 +99,7 @@ def as_json(plan: Plan, unfused: Plan) -> dict[str, Any]:
     }
 
 
-def harmless(message: str) -> str:
-    """A message in which no name from a file can steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
-
-
-def _code(plan: Plan, document: Document) -> Any:
+def _code(plan: Plan, document: Document) -> Code:
     keys = {group.index: tuple(c.name for c in group.components) for group in plan.groups}
     saved = {n: document.schedules[key] for n, key in keys.items() if key in document.schedules}
     return plan.generate(document.writer, schedules=saved)

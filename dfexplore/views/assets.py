@@ -7,7 +7,6 @@ from functools import cache
 from importlib.resources import files
 
 _TAG = re.compile(r"<[^>]+>")
-_PAGE_ONLY = re.compile(r' (?:data-[a-z-]+|tabindex)(?:="[^"]*")?')
 _VARIABLE = re.compile(r"var\(--dfx-([a-z-]+)\)")
 
 
@@ -40,9 +39,11 @@ def palette() -> dict[str, tuple[str, str]]:
     return {name: (light, dark) for name, light, dark in colours}
 
 
-def unlinked(markup: str) -> str:
-    """Markup without the attributes that only the script reads."""
-    return _TAG.sub(lambda tag: _PAGE_ONLY.sub("", tag[0]), markup)
+def unlinked(markup: str, names: str = "data-[a-z-]+|tabindex") -> str:
+    """Markup without the attributes that only the script reads, or that match `names`."""
+    # Other attributes' values are matched too, so that nothing inside one is taken for a name.
+    pattern = re.compile(f' (?:{names})(?:="[^"]*")?|("[^"]*")')
+    return _TAG.sub(lambda tag: pattern.sub(r"\1", tag[0]) if " " in tag[0] else tag[0], markup)
 
 
 def standalone(element: str, adaptive: bool = False) -> str:
@@ -53,7 +54,7 @@ def standalone(element: str, adaptive: bool = False) -> str:
     """
 
     def light(css: str) -> str:
-        return _VARIABLE.sub(lambda match: palette()[match[1]][0], css)
+        return _VARIABLE.sub(lambda match: palette().get(match[1], (match[0],))[0], css)
 
     css, element = styles("picture"), unlinked(element)
     if adaptive:

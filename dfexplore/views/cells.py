@@ -51,8 +51,9 @@ def _plan(plan: Plan) -> View:
         lists += [folded(plural(len(found), word), body, is_open)] * bool(found)
     chosen = facts([("policy", plan.policy.name), ("target", plan.target.name)])
     side = f"<div>{chosen}{''.join(lists)}</div>"
-    columns = f'<div class="dfx-columns">{diagrams.diagram(plan).framed}{side}</div>'
-    return View(summary.headline(plan).html + columns, repr(plan))
+    diagram = diagrams.diagram(plan)
+    columns = f'<div class="dfx-columns">{diagram.framed}{side}</div>'
+    return View(summary.headline(plan).html + columns, repr(plan), diagram)
 
 
 _VIEWS: tuple[tuple[Any, Any], ...] = (

@@ -53,15 +53,18 @@ def check(report: CheckReport | SanitizeReport, *, width: float = WIDTH) -> View
         return View(head + tail, repr(report))
     parts = [verdict(f"✓ {text(report.summary)}", "good")] * report.ok
     parts.append(faults(report.faults).html)
+    picture = None
     if report.first is not None:
         parts.append(verdict(f"✗ {prose(str(report.first))}", "bad"))
-        parts.append("" if report.first.error is None else heat_map(report.first, width=width).html)
+        if report.first.error is not None:
+            picture = heat_map(report.first, width=width)
+            parts.append(picture.html)
     if report.tensors:
         heads = (">kernel", "tensor", "shape", ">worst error", ">tolerance", "")
         rows = table(heads, map(_row, report.tensors))
         is_open = len(report.tensors) <= 6
         parts.append(folded(f"{plural(len(report.tensors), 'tensor')} checked", rows, is_open))
-    return View("".join(parts), repr(report))
+    return View("".join(parts), repr(report), picture)
 
 
 def faults(found: Sequence[Fault]) -> View:

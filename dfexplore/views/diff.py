@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 from dfexplore.codegen.kernel import Code, Kernel
@@ -13,18 +12,30 @@ from dfexplore.display import plural
 from dfexplore.errors import Error, unknown
 from dfexplore.fusion.plan import Plan
 from dfexplore.sketch.sketch import Sketch
-from dfexplore.views import diagrams
-from dfexplore.views.alignment import Entry, Row, align, changed_tokens, entries, pair_kernels
+from dfexplore.views import diagrams, diff_rows
+from dfexplore.views.alignment import Entry, Row, align, entries, pair_kernels
 from dfexplore.views.linking import link
 from dfexplore.views.listing import OPEN_KERNELS, launch, line_owners, options
-from dfexplore.views.markup import clipped, folded, linked, note, printable, roving, text
+from dfexplore.views.markup import (
+    clipped,
+    folded,
+    note,
+    printable,
+    roving,
+    shape_text,
+    short_type,
+    text,
+)
 from dfexplore.views.scene import operator_types
-from dfexplore.views.syntax import hanging, highlighted, render
 from dfexplore.views.view import View
+
+Side = Code | Kernel | str
 
 LAYOUTS = ("split", "unified")
 MAX_ROWS = 3000
 """A page gets slow beyond this, so later pairs are only named. The text form has them all."""
+MAX_PLAIN = 600
+"""Lines of the text form that a cell shows where its styles were stripped."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,14 +76,15 @@ class Diff(View):
 
     def __init__(
         self,
-        sides: tuple[Code | Kernel | str, Code | Kernel | str],
+        sides: tuple[Side, Side],
         pairs: list[Pair],
         layout: str,
         context: int,
         labels: Sequence[str],
     ) -> None:
+        super().__init__("", "")  # both forms are made when they are asked for
         self.sides, self.pairs, self.layout, self.context = sides, pairs, layout, context
-        self._names, self._options = labels, [_options(side) for side in sides]
+        self._names, self._options = labels, [_options(*sides), _options(*reversed(sides))]
 
     @property
     def added(self) -> list[str]:
@@ -120,12 +132,22 @@ class Diff(View):
         for pair in filter(lambda pair: pair.changed, self.pairs):
             lines += [f"@@ {pair}: {_types(pair)} @@"] * bool(pair.before or pair.after)
             lines += [f"@@ {pair.launches} @@"] if pair.launches else []
-            for hidden, rows in _stretches(pair.rows, self.context):
-                if hidden:
-                    lines.append(f"  ⋯ {plural(len(rows), 'unchanged line')}")
-                else:
-                    lines += [_plain_line(sign, entry) for sign, entry, _ in _one_column(rows)]
+            lines += diff_rows.as_text(pair.rows, self.context)
         return "\n".join([*lines, *filter(None, [self._unchanged()])])
+
+    def _for_cell(self) -> str:
+        # Without styles the tables are unreadable, so there the text form takes their place.
+        lines = repr(self).split("\n")
+        plain = "\n".join(map(text, [*lines[:MAX_PLAIN], *["…"] * (len(lines) > MAX_PLAIN)]))
+        html = (
+            f'<div class="dfx-styled" hidden>{self.html}</div><pre class="dfx-bare">{plain}</pre>'
+        )
+        old, new = self.sides
+        if isinstance(old, Code) and isinstance(new, Code):
+            changes = diagrams.operator_changes(old.plan, new.plan)
+            if changes and len(new.plan.graph.components) <= diagrams.LARGE:
+                html += folded(diagrams.describe_changes(changes), self.graph.framed)
+        return html
 
     def _unchanged(self) -> str:
         if self.identical:
@@ -143,13 +165,9 @@ class Diff(View):
         return f'<td class="dfx-{("old", "new")[side]}"><b>{"−+"[side]}</b> {" ".join(words)}</td>'
 
     def _rows(self, pair: Pair) -> str:
-        parts = [note(text(pair.launches))] if pair.launches else []
-        for hidden, rows in _stretches(pair.rows, self.context):
-            body = "".join(map(_split_row, rows)) if self.layout == "split" else _unified(rows)
-            columns = _COLUMNS[self.layout]
-            block = f'<table class="dfx-code dfx-rows">{columns}<tbody>{body}</tbody></table>'
-            parts.append(folded(plural(len(rows), "unchanged line"), block) if hidden else block)
-        return f'<div class="dfx-pair dfx-{self.layout}">{"".join(parts)}</div>'
+        launches = note(text(pair.launches)) if pair.launches else ""
+        rows = diff_rows.as_html(pair.rows, self.layout, self.context)
+        return f'<div class="dfx-pair dfx-{self.layout}">{launches}{rows}</div>'
 
 
 def diff(
@@ -188,17 +206,12 @@ def diff(
 
 
 _HOW_TO_SEE = "Left out for its size; <code>dfx.diff(a, b, kernels=[{}])</code> shows it."
-_NUMBER_COLUMN = '<col class="dfx-gutter">'
-_COLUMNS = {
-    "split": f"<colgroup>{_NUMBER_COLUMN}<col>{_NUMBER_COLUMN}<col></colgroup>",
-    "unified": f"<colgroup>{_NUMBER_COLUMN}<col></colgroup>",
-}
 
 
-def _side(value: Any) -> Code | Kernel | str:
+def _side(value: Any) -> Side:
     value = value.fuse() if isinstance(value, Sketch) else value
     value = value.generate() if isinstance(value, Plan) else getattr(value, "code", value)
-    if not isinstance(value, Code | Kernel | str):
+    if not isinstance(value, Side):
         raise Error(
             f"Cannot diff a value of type {type(value).__name__}; give code, a plan, a program, "
             "a sketch, a kernel or text."
@@ -206,24 +219,36 @@ def _side(value: Any) -> Code | Kernel | str:
     return value
 
 
-def _options(side: Code | Kernel | str) -> dict[str, str]:
+def _options(side: Side, other: Side) -> dict[str, str]:
+    """What tells a side apart. Its workload is described only where the other's differs."""
     if isinstance(side, str):
         return {}
     chosen = options(side) if isinstance(side, Code) else {"kernel": str(side.group.index)}
     if isinstance(side, Code):
-        cuts = dict.fromkeys(d.tensor for d in side.plan.decisions if d.verdict == "cut")
-        chosen |= {"cut at": clipped(", ".join(cuts), 40)} if cuts else {}
+        own, theirs = _particulars(side), _particulars(other if isinstance(other, Code) else side)
+        chosen |= {k: clipped(v, 48) for k, v in own.items() if v and v != theirs[k]}
         chosen["kernels"] = str(len(side.kernels))
     if len(kernels := _kernels(side)) == 1 and str(kernels[0].schedule) != "default":
         chosen["schedule"] = str(kernels[0].schedule)
     return chosen
 
 
+def _particulars(code: Code) -> dict[str, str]:
+    workload, decisions = code.plan.workload, code.plan.decisions
+    inputs = (f"{shape_text(t.shape)} {short_type(t)}" for t in workload.inputs.values())
+    return {
+        "operators": str(len(workload.operators) - len(workload.outputs)),
+        "inputs": ", ".join(dict.fromkeys(inputs)),
+        "cut at": ", ".join(dict.fromkeys(d.tensor for d in decisions if d.verdict == "cut")),
+        "forced": ", ".join(dict.fromkeys(d.tensor for d in decisions if d.rule == "forced")),
+    }
+
+
 def _kernels(side: Code | Kernel) -> Sequence[Kernel]:
     return side.kernels if isinstance(side, Code) else [side]
 
 
-def _side_entries(side: Code | Kernel | str) -> list[Entry]:
+def _side_entries(side: Side) -> list[Entry]:
     return entries(side) if isinstance(side, str) else _entries(_kernels(side), headed=False)
 
 
@@ -261,55 +286,3 @@ def _title(pair: Pair) -> str:
         f'<small><span class="dfx-good">+{len(pair.added)}</span> '
         f'<span class="dfx-bad">−{len(pair.removed)}</span></small>'
     )
-
-
-def _stretches(rows: list[Row], context: int) -> Iterator[tuple[bool, list[Row]]]:
-    """The rows in runs, each with whether it is folded away."""
-    shown: list[Row] = []
-    runs = [(same, list(run)) for same, run in groupby(rows, lambda row: row.same)]
-    for number, (same, run) in enumerate(runs):
-        start = context * (number > 0)
-        stop = len(run) - context * (number < len(runs) - 1)
-        if same and stop - start > 2:
-            yield from [(False, shown + run[:start])] * bool(shown)
-            yield True, run[start:stop]
-            shown = run[stop:]
-        else:
-            shown += run
-    yield from [(False, shown)] * bool(shown)
-
-
-def _one_column(rows: list[Row]) -> Iterator[tuple[str, Entry, Row]]:
-    """Lines in the order of a unified diff: within a change, the old ones come first."""
-    for same, run in groupby(rows, lambda row: row.same):
-        block = list(run)
-        yield from (("-", row.before, row) for row in block if row.before and not same)
-        yield from ((" " if same else "+", row.after, row) for row in block if row.after)
-
-
-def _plain_line(sign: str, entry: Entry) -> str:
-    return f"{sign}{printable(entry.text)}" if entry.number else f"{sign}── {entry.text} ──"
-
-
-def _unified(rows: list[Row]) -> str:
-    return "".join(f"<tr>{_cells(*line)}</tr>" for line in _one_column(rows))
-
-
-def _split_row(row: Row) -> str:
-    old, new = "  " if row.same else "-+"
-    return f"<tr>{_cells(old, row.before, row)}{_cells(new, row.after, row)}</tr>"
-
-
-def _cells(sign: str, entry: Entry | None, row: Row) -> str:
-    if entry is None:
-        return '<td class="dfx-void" colspan="2"></td>'
-    if not entry.number:
-        return f'<th colspan="2">{text(entry.text)}</th>'
-    line = highlighted(entry.text, entry.in_comment)
-    if row.alike and not row.same and row.before and row.after:
-        marked = changed_tokens(row.before, row.after)[sign == "+"]
-        line = render(entry.tokens, marked, "ins" if sign == "+" else "del")
-    style = {"-": ' class="dfx-old"', "+": ' class="dfx-new"', " ": ""}[sign]
-    key = linked(link("component", entry.component)) if entry.component else ""
-    number = f"{entry.number} {sign.replace('-', '−')}"
-    return f"<td{style}>{number}</td><td{style}{key}><pre{hanging(entry.text)}>{line}</pre></td>"

@@ -13,6 +13,8 @@ from dfexplore.views.scene import Edge, Node, Scene
 TITLE_SIZE, DETAIL_SIZE = 12.5, 10.5
 DETAIL_HEIGHT = 13
 MARGIN = 12
+THOROUGH = 150
+"""Up to this many nodes, Graphviz may take all the passes that it wants."""
 
 Point = tuple[float, float]
 
@@ -62,15 +64,15 @@ def arrange(scene: Scene) -> Layout:
         size = f"width={width / 72:.3f},height={height / 72:.3f}"
         members.setdefault(node.cluster, []).append(f"{number}[{size}]")
     dot = [
-        "digraph{graph[nodesep=.2,ranksep=.2,labeljust=l,nslimit=8,mclimit=.7]",
+        "digraph{graph[nodesep=.2,ranksep=.2,labeljust=l]",
+        "graph[nslimit=8,mclimit=.7]" * (len(scene.nodes) > THOROUGH),
         'node[shape=box,fixedsize=true,label=""] edge[arrowsize=.6]',
         *members.get(None, ()),
     ]
     for number, cluster in enumerate(scene.clusters):
         title = _space(text_width(f"{cluster.title} {cluster.subtitle} ", TITLE_SIZE), 9)
         dot += [f"subgraph cluster{number}{{margin=10 label={title}", *members[number], "}"]
-    for number, edge in enumerate(scene.edges):
-        weight = {"constant": 1, "input": 2, "reference": 2}.get(scene.nodes[edge.tail].shape, 6)
+    for number, (edge, weight) in enumerate(zip(scene.edges, _weights(scene), strict=True)):
         label = _space(*label_size(edge))
         dot.append(f"{edge.tail}->{edge.head}[id={number},weight={weight},label={label}]")
     return _solve("\n".join([*dot, "}"]))
@@ -89,6 +91,16 @@ def _sizes(scene: Scene) -> list[Point]:
         size if node.cluster is None or node.shape == "output" else (widths[node.cluster], size[1])
         for node, size in zip(scene.nodes, sizes, strict=True)
     ]
+
+
+def _weights(scene: Scene) -> list[int]:
+    """Each node's edge from its deepest producer pulls hardest, which keeps the spine straight."""
+    depth = [-1 if node.shape in ("constant", "reference") else 0 for node in scene.nodes]
+    main: dict[int, int] = {}
+    for edge in scene.edges:
+        if edge.head not in main or depth[edge.tail] >= depth[edge.head]:
+            depth[edge.head], main[edge.head] = depth[edge.tail] + 1, edge.tail
+    return [12 if main[edge.head] == edge.tail else 1 for edge in scene.edges]
 
 
 def _space(width: float, height: float) -> str:

@@ -14,6 +14,7 @@ from dfexplore.formula.tensor import Tensor
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_UNSAFE_IN_ATTRIBUTES = re.compile("[\x00-\x1f\ud800-\udfff]")
 _SHORT_TYPES = (("float", "f"), ("uint", "u"), ("int", "i"))
 
 
@@ -29,7 +30,7 @@ def text(value: object) -> str:
 
 def attribute(value: str) -> str:
     """An attribute's value that a script must read back exactly."""
-    return _UNPRINTABLE.sub(lambda match: f"&#{ord(match[0])};", html.escape(value))
+    return _UNSAFE_IN_ATTRIBUTES.sub(lambda match: f"&#{ord(match[0])};", html.escape(value))
 
 
 def prose(sentence: str) -> str:

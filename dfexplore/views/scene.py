@@ -17,6 +17,8 @@ from dfexplore.views.markup import clipped, format_flops, shape_text, short_type
 
 MAX_NODES = 800
 """Graphviz needs about a second for this many, and far longer for more."""
+MAX_CONSTANTS = 6
+"""With more than this, their edges tangle, so each operator lists its own in their place."""
 MAX_FAN, FAR = 5, 6
 """A node with more edges than the first draws none to a reader this many nodes past its first."""
 
@@ -92,6 +94,8 @@ class SceneBuilder:
         """By tensor and group: the node and the component that compute it. Group None has
         the one that other groups read, since a view may be computed in several."""
         self._sources: dict[str, int] = {}
+        self._read: set[str] = set()
+        self._lists_constants = len(self.workload.constants) > MAX_CONSTANTS
         self._labelled: set[tuple[int, str]] = set()
         self._stores: list[tuple[int, int, Component]] = []
 
@@ -145,7 +149,7 @@ class SceneBuilder:
         for tail, head, store in self._stores:
             self._join(tail, head, (store.results or store.inputs)[0], None, store)
         for tensor in (*self.workload.inputs.values(), *self.workload.constants.values()):
-            if not self.full and (tensor.data is None or not self.memory):
+            if not self.full:
                 self._source(tensor)
         self._shorten_fans()
         if self.left_out:
@@ -191,20 +195,34 @@ class SceneBuilder:
             return Node("output", (shortened(operator.name),), key, tip, cluster, mark)
         name = operator.name if self.by_operator else component.name
         settings = [f"{key}={_plain(value)}" for key, value in operator.attributes.items()]
+        lines = [shortened(name), clipped(" ".join([operator.type, *settings]))]
+        read = (operator if self.by_operator else component).inputs
+        listed = [t for t in dict.fromkeys(read) if t.data is not None and self._lists_constants]
+        if listed:
+            shapes = ", ".join(shape_text(tensor.shape) for tensor in listed)
+            lines.append(clipped(f"constant{'s' * (len(listed) > 1)} {shapes}"))
+        tip = [clipped(repr(operator), 400), component.kind.value, *map(_description, listed)]
         return Node(
             component.kind.value.lower(),
-            (shortened(name), clipped(" ".join([operator.type, *settings]))),
+            tuple(lines),
             link("operator" if self.by_operator else "component", name),
-            f"{clipped(repr(operator), 400)}\n{component.kind.value}",
+            "\n".join(tip),
             cluster,
             mark or self.marks.get(operator.name, ""),
-            holds=(name, operator.type),
+            holds=(name, operator.type, *(tensor.name for tensor in listed)),
         )
 
     def _source(self, tensor: Tensor, reader: int | None = None) -> int | None:
-        """The node of an input or a constant. A collapsed kernel keeps its constants inside."""
+        """The node of an input or a constant, unless the constant goes without one."""
         constant = tensor.data is not None
-        hidden = constant and reader is not None and self.scene.nodes[reader].shape == "kernel"
+        if reader is None:
+            hidden = constant and tensor.name in self._read
+        else:
+            self._read.add(tensor.name)
+            shape = self.scene.nodes[reader].shape
+            hidden = constant and (
+                shape == "kernel" or (self._lists_constants and shape != "output")
+            )
         if hidden or tensor.formula is not None:
             return None
         if tensor.name not in self._sources:

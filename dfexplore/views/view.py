@@ -21,6 +21,8 @@ WIDTH = 620
 """Of a plot, in pixels, unless another is asked for."""
 MAX_PNG_PIXELS = 64e6
 """A larger picture is scaled down to this, which takes 256 MB to draw."""
+MAX_SECOND_COPY = 60_000
+"""A picture with more characters than this is put in a notebook only once."""
 
 _PICTURE = re.compile(r'<svg class="dfx-picture" role="\w+" aria-label="([^"]*)".*?</svg>', re.S)
 
@@ -28,8 +30,13 @@ _PICTURE = re.compile(r'<svg class="dfx-picture" role="\w+" aria-label="([^"]*)"
 class View(Displayable):
     """A drawing. It shows itself as a cell's result, and prints as plain text."""
 
-    def __init__(self, html: str, text: str) -> None:
-        self._html, self._text = html, text
+    def __init__(self, html: str, text: str, picture: Picture | None = None) -> None:
+        self._html, self._text, self._picture = html, text, picture
+
+    @property
+    def picture(self) -> Picture | None:
+        """Its main picture, if it has one."""
+        return self._picture
 
     @property
     def html(self) -> str:
@@ -43,9 +50,14 @@ class View(Displayable):
         becomes an image that carries its own styles, and the rest is plain tables and text.
         """
         body = _PICTURE.sub(_as_image, self._for_cell())
-        sheets = ("theme", "panels", *["code"] * ("dfx-code" in body))
-        html = f'<div class="dfx"><style>{assets.styles(*sheets)}</style>{body}</div>'
-        return {"text/html": re.sub(r' data-link="[^"]*"', "", html), "text/plain": repr(self)}
+        body = assets.unlinked(body, "data-link|data-roving|data-lm-[a-z-]+|tabindex")
+        sheets = assets.styles("theme", "panels", *["code"] * ("dfx-code" in body))
+        html = f'<div class="dfx mathjax_ignore"><style>{sheets}</style>{body}</div>'
+        forms = {"text/html": html, "text/plain": repr(self)}
+        # Exports to PDF and Markdown take the picture alone.
+        if self.picture is not None and len(self.picture.body) < MAX_SECOND_COPY:
+            forms["image/svg+xml"] = self.picture.svg
+        return forms
 
     def page(self, title: str = "dfexplore") -> str:
         """A whole HTML page that needs no other file."""
@@ -83,6 +95,10 @@ class Picture(View):
         self.body, self.size = body, (math.ceil(size[0]), math.ceil(size[1]))
         self._text = text
         super().__init__(f"{above}{self._element()}{below}", text)
+
+    @property
+    def picture(self) -> Picture:
+        return self
 
     @property
     def svg(self) -> str:

@@ -133,10 +133,16 @@ export function viewport(box) {
     const across = Math.min(Math.max(box.clientWidth / width, least), (1 + least) / 2);
     const scale = whole >= least * 0.7 ? whole : across;
     const y = Math.max(0, (box.clientHeight - height * scale) / 2);
-    const top = picture().querySelector(".dfx-node:not(.dfx-input,.dfx-constant)")?.getBBox();
     const spare = box.clientWidth - width * scale;
-    const toTop = top ? box.clientWidth / 2 - (top.x + top.width / 2) * scale : 0;
-    set({ x: spare >= 0 ? spare / 2 : Math.min(0, Math.max(spare, toTop)), y, scale }, byUser);
+    const x = spare >= 0 ? spare / 2 : box.clientWidth / 2 - spine() * scale;
+    set({ x: spare >= 0 ? x : Math.min(0, Math.max(spare, x)), y, scale }, byUser);
+  }
+
+  /** Where the first few operators are, across the picture. */
+  function spine() {
+    const nodes = [...picture().querySelectorAll(".dfx-node:not(.dfx-input,.dfx-constant)")];
+    const middles = nodes.slice(0, 5).map((node) => node.getBBox()).map((b) => b.x + b.width / 2);
+    return middles.sort((a, b) => a - b)[middles.length >> 1] ?? 0;
   }
 
   function zoom(factor, x = box.clientWidth / 2, y = box.clientHeight / 2) {
