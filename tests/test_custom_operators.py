@@ -50,6 +50,21 @@ def test_custom_operators_fuse_and_run(writer, target):
     assert program.check().ok
 
 
+@pytest.mark.parametrize("target", [None, "gpu"])
+def test_a_template_works_around_contractions_and_inside_reductions(target):
+    @dfx.template("({{DATA_TYPE}})hypot({{x}}, {{long}})")
+    def länge(x, long):
+        return np.hypot(x, long)
+
+    sketch = dfx.Sketch()
+    x, w = sketch.input("x", (9, 37), "float16"), sketch.random_constant("w", (37, 21), "float16")
+    product = länge(länge(x, 0.5, name="before") @ w, sketch.input("row", 21, "float16"))
+    sketch.output("y", ops.softmax(länge(product, 1)))
+    plan = sketch.fuse(force=["before"], target=target)
+    assert len(plan.groups) <= 2
+    assert plan.compile(target=target).check(virtual=True).ok
+
+
 def test_check_catches_a_template_that_differs_from_its_reference():
     @dfx.template("{{x}} / (1.0f + {{x}})")
     def softsign(x):

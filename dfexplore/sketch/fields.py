@@ -25,7 +25,7 @@ _LOOKALIKES = str.maketrans(
     | {"\u200b": "", "‘": "'", "’": "'", "“": '"', "”": '"'}
 )
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
-_TOKEN = re.compile(r"[\[\](){},;x*]|[^\s\[\](){},;x*]+")
+_TOKEN = re.compile(r"[\[\](){},;*]|[^\s\[\](){},;*]+")
 
 
 def parse_shape(text: str) -> Shape:
@@ -135,9 +135,9 @@ def _numbers(text: str) -> Any:
     levels: list[list[Any]] = [[]]
     closers: list[str] = []
     previous = "("
-    for token in _TOKEN.findall(text):
-        if (previous in "x*" and token in ",;x*)]}") or (previous in "([{,;" and token in ",;x*"):
-            raise Error(f"a number is missing before {token!r}")
+    for token in _TOKEN.findall(re.sub(r"(?<![a-z])x(?![a-z])", "*", text)):
+        if (previous == "*" and token in ",;*)]}") or (previous in "([{,;" and token in ",;*"):
+            raise Error("a number is missing")
         if token in _BRACKETS:
             if len(closers) == 4:
                 raise Error("it has too many brackets")
@@ -148,12 +148,12 @@ def _numbers(text: str) -> Any:
                 raise Error(f"{token!r} closes no bracket")
             inner = tuple(levels.pop())
             levels[-1].append(inner)
-        elif token not in ",;x*":
+        elif token not in ",;*":
             levels[-1].append(_number(token))
         previous = token
     if closers:
         raise Error(f"{closers[-1]!r} is missing")
-    if not levels[0] or previous in "x*":
+    if not levels[0] or previous == "*":
         raise Error("a number is missing")
     return levels[0][0] if len(levels[0]) == 1 and previous != "," else tuple(levels[0])
 

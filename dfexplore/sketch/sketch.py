@@ -215,6 +215,11 @@ class Sketch(Displayable):
         """A sketch with the same workload, to change without changing this one."""
         return self.from_workload(self.snapshot())
 
+    def __deepcopy__(self, memo: Any = None) -> Sketch:
+        return self.copy()
+
+    __copy__ = copy
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Makes the changes in a `with` block one change: all of them happen, or none."""

@@ -6,6 +6,7 @@ import builtins
 import keyword
 import math
 import re
+import textwrap
 import zlib
 from collections import Counter
 from typing import Any
@@ -168,7 +169,14 @@ def _call(head: str, arguments: list[str]) -> str:
     line = f"{head}({', '.join(arguments)})"
     if len(line) <= _LINE:
         return line
-    return "".join([f"{head}(\n", *(f"    {argument},\n" for argument in arguments), ")"])
+    return "".join([f"{head}(\n", *(f"{_indented(argument)},\n" for argument in arguments), ")"])
+
+
+def _indented(argument: str) -> str:
+    if re.search("['\"]", argument):  # a string cannot be broken at its spaces
+        return f"    {argument}"
+    lines = textwrap.wrap(argument, _LINE - 6, break_long_words=False, break_on_hyphens=False)
+    return "    " + "\n     ".join(lines)
 
 
 def _literal(value: Any) -> str:

@@ -1,5 +1,7 @@
 """Edits give the sketch that one would have built from the start, or change nothing."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -156,6 +158,16 @@ def test_a_strict_sketch_stays_strict():
     ops.add(ops.exp(x), x)
     with pytest.raises(dfx.Error, match="ACL's rules"):
         sketch.copy().edit("add_1", b="exp_1")
+
+
+@pytest.mark.parametrize("duplicate", [dfx.Sketch.copy, copy.copy, copy.deepcopy])
+def test_a_copy_is_independent(duplicate):
+    sketch = block()
+    other = duplicate(sketch)
+    other.output("z", -other.tensor("act"))
+    other.edit("conv", stride=2)
+    assert_same_work(sketch, block())
+    assert other.outputs["z"].shape == (1, 3, 3, 2)
 
 
 def test_a_transaction_is_one_change_even_when_interrupted():

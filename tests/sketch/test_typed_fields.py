@@ -78,6 +78,7 @@ def test_arguments(path, text, value):
     ("path", "text", "cause"),
     [
         ("clamp.min", "0,5", "with a point"),
+        ("clamp.max", "six", ": 'six' is not a number"),
         ("mul.b", "0,5", "with a point"),
         ("conv2d.groups", "1.5", "whole number"),
         ("conv2d.groups", "true", "whole number"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from random_graphs.draw import draw
 from saved_work import assert_same_work, hostile_sketch, varied_sketch
 
 import dfexplore as dfx
@@ -45,6 +46,17 @@ def test_the_script_builds_the_same_sketch(build, tmp_path):
     assert_same_work(run(sketch.to_python(str(path)))["sketch"], sketch)
 
 
+def test_random_graphs_come_back_from_files_and_scripts(tmp_path):
+    path = tmp_path / "graph.dfx"
+    for seed in range(100):
+        sketch = draw(seed).sketch()[0]
+        sketch.save(path)
+        for again in (dfx.load(path), run(sketch.to_python(str(path)))["sketch"]):
+            assert repr(again) == repr(sketch), seed
+            for name, tensor in sketch.constants.items():
+                np.testing.assert_array_equal(again.constants[name].data, tensor.data, strict=True)
+
+
 def test_only_large_constants_without_a_recipe_need_the_file():
     sketch = dfx.Sketch(strict=True)
     sketch.constant("small", np.random.default_rng(0).normal(size=(8, 8)))
@@ -52,6 +64,7 @@ def test_only_large_constants_without_a_recipe_need_the_file():
     sketch.constant("uniform", np.full((100, 100), 7, "int8"))
     sketch.random_constant("drawn", (100, 100), "float16", seed=5)
     assert_same_work(run(sketch.to_python())["sketch"], sketch)
+    assert max(map(len, sketch.to_python().splitlines())) <= 100
     sketch.edit_constant("drawn", np.eye(100))
     assert 'saved = dfx.load("workload.dfx")' in sketch.to_python()
 
