@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dfexplore import dtypes, ops
-from dfexplore.formula.tensor import Tensor
+from dfexplore.formula.tensor import Shape, Tensor
 from dfexplore.importers.folding import Folder
 from dfexplore.importers.onnx_nodes import Node
 from dfexplore.importers.value import (
@@ -37,6 +37,7 @@ class Builder:
 
     def __init__(self, folder: Folder, boundary: Collection[str]) -> None:
         self.sketch, self.folder = Sketch(), folder
+        self.reshaped_from: dict[Tensor, Tensor] = {}
         self._taken = set(boundary)
         self._suffixes: Counter[str] = Counter()
         self._transposes: dict[tuple[Tensor, Order], Tensor] = {}
@@ -56,8 +57,7 @@ class Builder:
                 return tuple(map(self.constant, arrays))
             if arrays is not None:
                 return self.constant(arrays)
-        name = f"{self.node.name}/{part}" if part else self.node.name
-        results = self._add(op, name, *map(self._operand, operands), **options)
+        results = self._add(op, self._name(part), *map(self._operand, operands), **options)
         return tuple(map(Value.of, results)) if len(results) > 1 else Value.of(results[0])
 
     def pointwise(self, op: Definition, *operands: Value | float, **options: Any) -> Value:
@@ -107,7 +107,7 @@ class Builder:
         before, after = reshape_layouts(x, shape)
         held, new_shape = x.transposed(before), tuple(shape[axis] for axis in after)
         if held.shape != new_shape:
-            held = self.apply(ops.reshape, held, new_shape, part=part)
+            held = Value.of(self._reshaped(self.tensor(held), new_shape, self._name(part)))
         return replace(held.from_layout(after), sticky=x.sticky and after != plain(len(after)))
 
     def cast(self, x: Value, dtype: Any, part: str = "") -> Value:
@@ -142,7 +142,7 @@ class Builder:
         else:
             name = f"{x.name}_transposed"
         if moved == sorted(moved):
-            (held,) = self._add(ops.reshape, name, x.tensor, x.shape)
+            held = self._reshaped(x.tensor, x.shape, name)
         else:
             (held,) = self._add(ops.transpose, name, x.tensor, axes)
         self._transposes[x.tensor, x.order] = held
@@ -164,6 +164,18 @@ class Builder:
             name = f"{stem}_{self._suffixes[stem]}"
         self._taken.add(name)
         return name
+
+    def _name(self, part: str) -> str:
+        return f"{self.node.name}/{part}" if part else self.node.name
+
+    def _reshaped(self, tensor: Tensor, shape: Shape, name: str) -> Tensor:
+        """A reshape of a reshape reads the first one's operand, so that chains collapse."""
+        source = self.reshaped_from.get(tensor, tensor)
+        if source.shape == shape:
+            return source
+        (result,) = self._add(ops.reshape, name, source, shape)
+        self.reshaped_from[result] = source
+        return result
 
     def _stored(self, x: Value, array: np.ndarray) -> Tensor:
         require(x.dtype in dtypes.ALL, f"dtype {x.dtype} is not supported")

@@ -20,7 +20,7 @@ from dfexplore.sketch.sketch import Sketch
 MAX_FOLDED_BYTES = 2 * 10**9
 """What folding may allocate, beyond four times the model's own weights."""
 
-_MAX_FOLDED_TERMS = 10**8
+_MAX_FOLDED_FLOPS = 2 * 10**8
 """A larger sum, such as a big product of two constants, is left to the device."""
 
 FOLDED_ONLY = {
@@ -85,8 +85,8 @@ class Folder:
             return sketch.input(name, x.shape, x.dtype)
 
         _, operator = op.draft(*map(placeholder, operands), **options)
-        sums = ((s.size, s.formula and s.formula.reduction) for s in operator.steps)
-        if any(total and size * total.length > _MAX_FOLDED_TERMS for size, total in sums):
+        sums = (s.size * s.formula.flops for s in operator.steps if s.formula and s.formula.loop)
+        if sum(sums) > _MAX_FOLDED_FLOPS:
             return None
         # The evaluator holds a few float64 copies of each tensor.
         scratch = 24 * max(tensor.size for tensor in (*operator.steps, *operator.inputs))

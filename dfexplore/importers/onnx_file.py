@@ -15,9 +15,6 @@ from google.protobuf.message import DecodeError
 
 from dfexplore.errors import Error
 
-OLDEST_OPSET = 7
-"""Older opsets broadcast by other rules."""
-
 _LFS = b"version https://git-lfs"
 _OTHER_FORMATS = {
     _LFS: "a Git LFS pointer, not the file itself; run `git lfs pull`",
@@ -107,11 +104,6 @@ def _check_opset(file: ModelFile) -> None:
     opset, newest = opset_of(file.model.opset_import), onnx.defs.onnx_opset_version()
     if not file.model.opset_import:
         raise Error(f"{file.label} names no opset; it may be truncated.")
-    if 0 < opset < OLDEST_OPSET:
-        raise Error(
-            f"{file.label} uses opset {opset}, and the oldest supported is {OLDEST_OPSET}; "
-            "upgrade it with onnx.version_converter."
-        )
     versions = (("opset", opset, newest), ("IR version", file.model.ir_version, onnx.IR_VERSION))
     for what, used, known in versions:
         if used > known:

@@ -26,6 +26,17 @@ from dfexplore.sketch.sketch import Sketch
 Scope = MutableMapping[str, Value | None]
 """Values by the model's names. None stands for the result of a node that was refused."""
 
+EXPANDED = {
+    "Attention", "Celu", "GroupNormalization", "MeanVarianceNormalization", "Mish", "ReduceL1",
+    "ReduceL2", "ReduceLogSum", "ReduceSumSquare", "RotaryEmbedding", "Selu", "Shrink", "Softsign",
+    "Swish", "ThresholdedRelu",
+}  # fmt: skip
+"""Operators that are imported as the bodies that the ONNX standard gives them."""
+
+SUPPORTED = {*CONVERTERS, *EXPANDED} - {onnx_nodes.FOLD_NORM}
+"""The operators that run on the device, or vanish at import."""
+
+_OLDEST_OPSET = 7  # older ones broadcast by other rules
 _MAX_NESTING = 40
 _NODES_SHOWN = 12
 
@@ -172,11 +183,15 @@ class _Import:
         """A node's results; None if it cannot be judged further without an earlier one's."""
         if node.type in self.functions:
             return self._call(node, self.functions[node.type], inputs, {}, opset)
+        if opset < _OLDEST_OPSET and node.type in SUPPORTED:
+            _require_unchanged(node.type, opset)
         if node.type in CONVERTERS:
             converter = CONVERTERS[node.type]
             attributes = {name: self._attribute(a) for name, a in node.attributes.items()}
             converter.check(len(inputs), attributes)
             return converter.convert(self.builder, inputs, attributes) if complete else None
+        if node.type in EXPANDED:
+            return self._expand(node, inputs, opset) if complete else None
         if node.type == "If":
             return self._branch(node, inputs[0], scope, opset) if inputs[0] else None
         require(node.type in FOLDED_ONLY, "this operator is not supported")
@@ -198,6 +213,29 @@ class _Import:
         results = [info.name for info in graph.output]
         return self._graph(onnx_nodes.parse(graph.node), inner, results, opset)
 
+    def _expand(self, node: Node, inputs: Sequence[Value | None], opset: int) -> list[Value | None]:
+        require(onnx.defs.has(node.type, opset), f"opset {opset} has no such operator")
+        schema: Any = onnx.defs.get_schema(node.type, opset)
+        unknown = ", ".join(sorted(node.attributes.keys() - schema.attributes.keys()))
+        require(not unknown, f"attribute {unknown} is not supported")
+        defaults = {
+            n: a.default_value for n, a in schema.attributes.items() if a.default_value.name
+        }
+        # A body serves from its own opset on, and names the opset that it is written in.
+        if versions := schema.context_dependent_function_opset_versions:
+            whole = replace(node, attributes={**defaults, **node.attributes}).proto
+            types = [(_type_of(x) if x else onnx.TypeProto()).SerializeToString() for x in inputs]
+            body = schema.get_context_dependent_function_with_opset_version(
+                max(opset, min(versions)), whole.SerializeToString(), types
+            )
+        else:
+            require(schema.function_opset_versions, f"it is not supported in opset {opset}")
+            body = schema.get_function_with_opset_version(
+                max(opset, min(schema.function_opset_versions))
+            )
+        require(body, "these operands are not supported")
+        return self._call(node, onnx.FunctionProto.FromString(body), inputs, defaults, opset)
+
     def _call(
         self,
         node: Node,
@@ -218,7 +256,11 @@ class _Import:
             for inner in onnx_nodes.parse(function.node, f"{node.name}/", arguments)
         ]
         opset = onnx_file.opset_of(function.opset_import) or opset
-        return self._graph(body, scope, function.output[: len(node.outputs)], opset)
+        wanted = [
+            formal for formal, name in zip(function.output, node.outputs, strict=False) if name
+        ]
+        results = iter(self._graph(body, scope, wanted, opset))
+        return [next(results) if name else None for name in node.outputs[: len(function.output)]]
 
     def _stand_ins(
         self, node: Node, inputs: Sequence[Value | None], opset: int
@@ -250,7 +292,8 @@ class _Import:
         kept = sketch.tensors
         for name, value in self.named.items():
             if name not in kept and name not in sketch.outputs:
-                for tensor in (self.builder.existing(value), value.tensor):
+                source = value.tensor and self.builder.reshaped_from.get(value.tensor)
+                for tensor in (self.builder.existing(value), value.tensor, source):
                     if tensor is not None and tensor.name in kept:
                         sketch.alias(name, tensor)
                         break
@@ -267,6 +310,15 @@ class _Import:
             lines.append(f"- {kind} at {shown}{more}: {reason}.")
         lines.append("docs/onnx.md lists what is supported, and how to cut a part out of a model.")
         return "\n".join(lines)
+
+
+def _require_unchanged(kind: str, opset: int) -> None:
+    """Allows an older opset only for an operator that meant the same then."""
+    known = onnx.defs.has(kind, opset)
+    require(
+        known and onnx.defs.get_schema(kind, _OLDEST_OPSET).since_version <= opset,
+        f"opset {opset} is too old for it; upgrade the model with onnx.version_converter",
+    )
 
 
 def _type_of(x: Value) -> onnx.TypeProto:

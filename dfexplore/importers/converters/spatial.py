@@ -121,10 +121,16 @@ def pool(
     strides: Sizes = None,
 ) -> Value:
     # `storage_order` only concerns MaxPool's second output, which is refused if it is read.
+    axes = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    require(
+        not (ceil_mode and count_include_pad and any(axis.dilation > 1 for axis in axes)),
+        "dilations with ceil_mode and count_include_pad are not supported, "
+        "as ONNX's tests and ONNX Runtime disagree on the divisor",
+    )
     return _pooled(
         g,
         x,
-        _window(x, kernel_shape, strides, dilations, pads, auto_pad),
+        axes,
         mode="max" if g.node.type == "MaxPool" else "average",
         count_padding=bool(count_include_pad),
         ceil_mode=bool(ceil_mode),

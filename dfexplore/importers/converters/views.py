@@ -216,18 +216,15 @@ def pad(
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Value:
     chosen = checked_axes(tuple(numbers(axes, "axes")) if axes else None, x.ndim)
-    amounts = numbers(pads, "pads")
-    sides = dict(
-        zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True)
-    )
-    widths = [tuple(max(side, 0) for side in sides.get(axis, (0, 0))) for axis in range(x.ndim)]
-    crops = {
-        a: range(max(-before, 0), x.shape[a] + min(after, 0))
-        for a, (before, after) in sides.items()
-    }
-    require(
-        all(r.start <= r.stop for r in crops.values()), f"pads {amounts} crop more than there is"
-    )
+    amounts, widths, crops = numbers(pads, "pads"), [(0, 0)] * x.ndim, {}
+    require(len(amounts) == 2 * len(chosen), f"pads {amounts} must have two numbers for each axis")
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        # A negative amount crops.
+        size = before + x.shape[axis] + after
+        require(size >= 0, f"pads {amounts} crop more than there is")
+        crops[axis] = range(max(-before, 0), x.shape[axis] + min(after, 0))
+        leading = min(max(before, 0), size)
+        widths[axis] = (leading, size - leading - len(crops[axis]))
     if not any(map(any, widths)):
         return sliced(g, x, crops)
     x = sliced(g, x, crops, "crop")
