@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -9,6 +10,7 @@ from typing import Any
 
 from dfexplore.codegen import arithmetic
 from dfexplore.codegen.accumulator import Accumulator
+from dfexplore.codegen.bounds import for_all_lanes, opposite, splits
 from dfexplore.codegen.indices import IndexPrinter, needs_long
 from dfexplore.codegen.kernel import Probe
 from dfexplore.codegen.memory import Memory
@@ -27,9 +29,9 @@ from dfexplore.formula.expr import (
     Reduce,
     walk,
 )
-from dfexplore.formula.index import ZERO, Index, Var, flatten
-from dfexplore.formula.primitives import EXP
-from dfexplore.fusion.attention import never_positive
+from dfexplore.formula.index import Index, Var, flatten
+from dfexplore.formula.primitives import EXP, WHERE
+from dfexplore.fusion.attention import bare, never_positive
 from dfexplore.fusion.plan import Group
 from dfexplore.targets import Target
 
@@ -114,17 +116,14 @@ class Emitter(Memory):
     def under(self, bounds: Iterable[Bound], write: Callable[[], None]) -> None:
         """Runs `write` where bounds on the frame's variables hold, lane by lane if need be."""
         needed = self._bounds(bounds)
-        if not self._splits_lanes(needed):
-            with self.when(self._for_lane(needed, 0)):
+        whole = for_all_lanes(needed, self.lane)
+        if whole is not None:
+            with self.when(whole):
                 write()
-            return
-        ends = self._at_both_ends(needed)
-        if ends is not None:
-            with self.block(f"if ({self.condition(ends)})", ends):
-                write()
-        with nullcontext() if ends is None else self.block("else"):
-            with self.each_lane(), self.when(needed):
-                write()
+        if splits(needed, self.lane):
+            with nullcontext() if whole is None else self.block("else"):
+                with self.each_lane(), self.when(needed):
+                    write()
 
     def note_reads(self, node: Expr) -> None:
         """Records for the footprint the reads of an expression that is loaded in another form."""
@@ -241,24 +240,38 @@ class Emitter(Memory):
         if not bounds or any(bound.never for bound in bounds):
             self._assign(result, node.outside if bounds else node.inside)
             return
-        splits = self._splits_lanes(bounds)
-        ends = self._at_both_ends(bounds) if splits else self._for_lane(bounds, 0)
-        if ends is not None:
-            with self.block(f"if ({self.condition(ends)})", ends):
+        heads = itertools.chain(["if"], itertools.repeat("else if"))
+        whole, lane = for_all_lanes(bounds, self.lane), self.lane
+        if whole is not None:
+            with self.block(f"{next(heads)} ({self.condition(whole)})", whole):
                 self._assign(result, node.inside)
-        with nullcontext() if ends is None else self.block("else", _otherwise(ends, splits)):
-            if splits:
-                self._assign_by_lane(result, node)
-            else:
+            if not splits(bounds, lane):
+                with self.block("else", opposite(whole)):
+                    self._assign(result, node.outside)
+                return
+        read, beyond = bare(node.inside), opposite(bounds) and for_all_lanes(opposite(bounds), lane)
+        if isinstance(node.outside, Const) and (safe := self._within_buffer(read, bounds)):
+            with self.block(f"{next(heads)} ({self.condition(safe)})", bounds):
+                self.line("// Lanes outside read a neighbour in the buffer, which is discarded.")
+                inside = self.condition(bounds)._replace(lanes=result.lanes)
+                sides = [self.value(read), self.value(node.outside)]
+                self.line(f"{result} = {arithmetic.apply(WHERE, [inside, *sides])};")
+        elif beyond:
+            with self.block(f"{next(heads)} ({self.condition(beyond)})", beyond):
                 self._assign(result, node.outside)
+        with nullcontext() if next(heads) == "if" else self.block("else"):
+            self._assign_by_lane(result, node)
 
-    def _at_both_ends(self, bounds: list[Bound]) -> list[Bound] | None:
-        """The bounds at the first and the last lane, if those two can vouch for all."""
-        lane = self.lane
-        if lane is None or None in (bound.subject.stride(lane) for bound in bounds):
+    def _within_buffer(self, node: Expr, bounds: list[Bound]) -> list[Bound] | None:
+        """Where all lanes of a read can be loaded, whatever its guard says."""
+        if self.target.kind != "cpu" or not isinstance(node, Read) or self.width(node) == 1:
             return None
-        ends = dict.fromkeys(self._for_lane(bounds, 0) + self._for_lane(bounds, lane.extent - 1))
-        return None if any(bound.never for bound in ends) else list(ends)
+        if any(needs_long(bound.subject) for bound in bounds):
+            return None
+        offset, lane = self.bound(node.offset), self.lane
+        if lane is None or offset.stride(lane) not in (1, 2):
+            return None
+        return for_all_lanes([Bound(offset, 0, node.tensor.size)], lane)
 
     def _assign_by_lane(self, result: Value, node: Expr) -> None:
         scalars = self.tile("by_lane", result.lanes, dtype=result.dtype)
@@ -286,29 +299,6 @@ class Emitter(Memory):
     def _bounds(self, bounds: Iterable[Bound]) -> list[Bound]:
         bound = (Bound(self.bound(subject), start, stop) for subject, start, stop in bounds)
         return [b for b in bound if not b.always]
-
-    def _for_lane(self, bounds: Iterable[Bound], number: int) -> list[Bound]:
-        values = {} if self.lane is None else {self.lane: ZERO + number}
-        return [b._replace(subject=b.subject.substitute(values)) for b in bounds]
-
-    def _splits_lanes(self, bounds: Iterable[Bound]) -> bool:
-        """Whether some lanes of a vector may be inside the bounds and others outside."""
-        lane = self.lane
-        for subject, start, stop in bounds:
-            if lane is not None and lane in subject.free:
-                first = subject - lane
-                edges = [edge for edge in (start, stop) if subject.low < edge <= subject.high]
-                if lane in first.free or any((first - e).alignment % lane.extent for e in edges):
-                    return True
-        return False
-
-
-def _otherwise(bounds: list[Bound], splits: bool) -> list[Bound]:
-    """What is known where the bounds fail, as far as a bound can say it."""
-    if splits or len(bounds) != 1 or bounds[0].subject.low < bounds[0].start:
-        return []
-    subject, _, stop = bounds[0]
-    return [Bound(subject, stop, subject.high + 1)]
 
 
 def _mentions(node: Expr) -> Iterator[Expr]:

@@ -109,7 +109,13 @@ typedef float$n float${n}u __attribute__((aligned(4)));
 // Lane l of the result is lane i[l] of v.
 INLINE float$n inline_pick$n(float$n v, int$n i)
 {
-    return (float$n)($picked);
+#if $n == 16 && defined(__AVX512F__)
+    return __builtin_ia32_permvarsf512(v, i);
+#elif $n == 8 && defined(__AVX2__)
+    return __builtin_ia32_permvarsf256(v, i);
+#else
+    return shuffle(v, as_uint$n(i));
+#endif
 }""",
     "INLINE": "#define INLINE static inline __attribute__((always_inline))",
     "PREFETCH": """\
@@ -130,7 +136,6 @@ def helper(name: str, lanes: int) -> str:
         numbers=", ".join(map(str, range(lanes))),
         strided=_listed([f"(p)[{lane} * (step)]" for lane in range(lanes)], " \\"),
         scattered=_listed([f"(p)[{int(d, 16)} * (step)] = (v).s{d}" for d in digits], " \\", 3),
-        picked=_listed([f"v[i.s{d}]" for d in digits], "", 8),
     )
 
 

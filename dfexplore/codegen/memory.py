@@ -141,6 +141,12 @@ class Memory(Source):
         lanes, step, first = lane.extent, offset.stride(lane), offset.substitute({lane: ZERO})
         if step == 1:
             return self._load_vector(pointer, dtype, first, lanes)
+        if step == 2 and dtype == "float32" and self.target.kind == "cpu":
+            # The second vector starts one early, so that it ends on the last lane's element.
+            low, high = (
+                self._load_vector(pointer, dtype, first + n, lanes) for n in (0, lanes - 1)
+            )
+            return Value(f"(float{lanes})({low}.even, {high}.odd)", kind, lanes)
         if step is not None and dtype == "float32":
             return self.gather(self.address(pointer, first), step, lanes)
         can_pick = self.target.kind == "cpu" and kind == "float32" and lanes <= size < 2**31

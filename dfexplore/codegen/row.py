@@ -137,8 +137,11 @@ class _Passes:
         nodes += [n for n in invariants(needs, k.frame.columns) if n not in (*nodes, *self.held)]
         if not nodes:
             return
+        lanes = 1 if k.lane is None else k.lane.extent
         tiles = {
-            node: k.tile(f"all_{identifier(node.tensor.name)}", walk.rows, dtype=node.dtype)
+            node: k.tile(
+                f"all_{identifier(node.tensor.name)}", walk.rows, lanes=lanes, dtype=node.dtype
+            )
             for node in nodes
             if walk.rows > 1
         }
@@ -149,7 +152,7 @@ class _Passes:
             for node in nodes:
                 value = k.value(node)
                 if tiles:
-                    k.line(f"{k.cell(tiles[node], row)} = {value};")
+                    k.line(f"{k.cell(tiles[node], row)} = {value.widened(lanes)};")
         self.held |= tiles
 
 

@@ -86,9 +86,9 @@ class Source:
     @contextmanager
     def block(self, head: str = "", bounds: Iterable[Bound] = ()) -> Iterator[None]:
         """A pair of braces, inside which `bounds` hold."""
-        if head == "else":
+        if head.startswith("else"):
             self.body.pop()
-            head = "} else"
+            head = f"}} {head}"
         self.line(f"{head} {{".lstrip())
         self.scopes.append(Scope(bounds=tuple(bounds)))
         yield

@@ -44,7 +44,7 @@ def bare(node: Expr) -> Expr:
 def _unrounded(node: Expr) -> tuple[Expr, bool]:
     node, rounded = bare(node), False
     while isinstance(node, Convert) and node.to in dtypes.FLOATS:
-        node, rounded = bare(node.operand), rounded or node.to == "float16"
+        rounded, node = rounded or node.to == "float16", bare(node.operand)
     return node, rounded
 
 

@@ -73,7 +73,7 @@ def attention_spans(graph: ComponentGraph) -> Iterator[list[Component]]:
     for first in graph.components:
         if Loop.CONTRACTION not in loops(first):
             continue
-        span, pending, ends = {first: None}, [first], []
+        span, pending, ends = {first: None}, [first], list[Component]()
         while pending and len(span) <= MAX_ATTENTION:
             results = pending.pop().results
             for reader in (r for tensor in results for r in graph.readers.get(tensor, ())):

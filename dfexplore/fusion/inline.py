@@ -42,7 +42,7 @@ class Inliner:
         demands: dict[Tensor, dict[Position, None]] = {step: {} for step in steps}
         for tensor, position in wanted:
             demands[tensor][position] = None
-        instances = []
+        instances: list[tuple[Tensor, Position, dict[Var, Index], dict[Read, Element]]] = []
         for step in reversed(steps):
             for position in demands[step]:
                 values = self._counters(step, position, len(instances))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.contraction import Contraction, Product, constant_read
-from dfexplore.codegen.cpu import operands, winograd
+from dfexplore.codegen.cpu import dots, operands, winograd
 from dfexplore.codegen.cpu.operands import LeftReader, PackedRight, Window, step_number
 from dfexplore.codegen.cpu.shares import (
     FAR_BYTES_PER_CYCLE,
@@ -39,6 +39,8 @@ def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
     problem = Contraction(k)
     if (transformed := winograd.fitted(k, problem, wish)) is not None:
         return transformed.write()
+    if wish.m0 is None and wish.n0 is None and dots.suits(k, problem):
+        return dots.write_dots(k, problem)
     first = problem.products[0]
     needs_staging = [p for p in problem.products if not is_plain(p.left, p.depth)]
     window = Window.of(problem, first) if needs_staging and len(problem.products) == 1 else None

@@ -20,6 +20,8 @@ from dfexplore.fusion.placement import volume
 
 ELEMENTS_PER_ITEM = 8192
 ROWS_AT_ONCE = 4
+STRIPS_AT_ONCE = 8
+"""Where lanes are rows, each turn jumps far in memory, so it should take much from there."""
 SHORT_ROW = 2048
 """Up to this length, the wait at the end of each pass matters, and a few rows fit the cache."""
 HEAVY_PASS = 10
@@ -81,7 +83,7 @@ class RowTile(WholeRow):
         k, frame = self.k, self.k.frame
         nodes = walk(work, enter=lambda node: k.known(node) is None)
         effort = sum(n.primitive.cost for n in nodes if isinstance(n, Call))
-        if self.has_fetched or effort < HEAVY_PASS or k.lane is None:
+        if self.has_fetched or effort < HEAVY_PASS or k.lane is None or self.lane_loop is None:
             return
         self.has_fetched = True
         places = [(node.tensor, node.offset) for node in frame.nodes if isinstance(node, Read)]
@@ -118,12 +120,13 @@ def write_row(k: KernelBuilder, wish: Schedule) -> Kernel:
     cost_along = columns.uses.cost(along, wanted) + 4 * math.log2(wanted) / length
     if across is not None and rows.uses.cost(across, wanted) < cost_along:
         tiled, lanes = across, fit_lanes(wanted, across.extent)
-        strips, direction = Sampler(tiled.extent, lanes), "across them"
+        usual = min(STRIPS_AT_ONCE, volume(frame.axes) // lanes // target.units) or 1
+        row_lanes, direction = lanes, "across them"
     else:
         tiled, lanes = (rows.loops or [Var("alone", 1)])[-1], fit_lanes(wanted, along.extent)
-        usual = _rows_at_once(frame)
-        strips = Sampler(tiled.extent, min(wish.m0 or usual, tiled.extent, 16))
-        across, direction = None, "along them"
+        usual, across, row_lanes, direction = _rows_at_once(frame), None, 1, "along them"
+    m0 = min(wish.m0 or usual, tiled.extent // row_lanes, 16)
+    strips = Sampler(tiled.extent, m0 * row_lanes)
     outer = [var for var in rows.loops if var is not tiled]
     count = volume(outer) * strips.blocks
     turns = max(1, min(ELEMENTS_PER_ITEM // (length * strips.size), count // target.units))
@@ -131,18 +134,14 @@ def write_row(k: KernelBuilder, wish: Schedule) -> Kernel:
 
     k.summary = f"Rows: a work-item takes {strips.size} at once, in vectors of {lanes} {direction}."
     extents = {**named_extents(outer), "strip": strips.blocks}
-    with shared_loops(k, extents, turns, work_group) as counters:
+    with shared_loops(k, extents, turns, work_group) as counters, k.lanes(row_lanes) as lane:
         values = dict(zip(outer, counters, strict=False))
         first = k.start("first_row", strips, counters[-1])
 
         def bind(row: Index) -> dict[Var, Index]:
-            return rows.bind(values | {tiled: first + row})
+            return rows.bind(values | {tiled: first + row * row_lanes + lane})
 
-        if across is None:
-            write_passes(k, RowTile(WholeRow(k, columns, along, lanes), strips.size, bind))
-        else:
-            with k.lanes(lanes) as lane, k.at(bind(lane)):
-                write_passes(k, WholeRow(k, columns, None, lanes))
-    m0 = strips.size if across is None else 1
-    others = [Schedule(m, lanes, None, 1) for m in (1, 2, 4, 8) if across is None]
+        whole = WholeRow(k, columns, along if across is None else None, lanes)
+        write_passes(k, RowTile(whole, m0, bind))
+    others = [Schedule(m, lanes, None, 1) for m in (1, 2, 4, 8)]
     return k.finish(Schedule(m0, lanes, None, work_group), [*others, Schedule(m0, -(-lanes // 2))])
