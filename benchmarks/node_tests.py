@@ -38,7 +38,11 @@ _SECOND_DECIDES = [
     "Trilu",
     "Unsqueeze",
 ]
-_SECOND_DECIDES += ["Upsample", *(name for name in SUPPORTED if name.startswith("Reduce"))]
+_SECOND_DECIDES += [
+    "CumSum",
+    "Upsample",
+    *(name for name in SUPPORTED if name.startswith("Reduce")),
+]
 _DECIDING = dict.fromkeys(_SECOND_DECIDES, (1,)) | {
     "ConstantOfShape": (0,), "Dropout": (1, 2), "Pad": (1, 3), "Range": (0, 1, 2),
     "Resize": (1, 2, 3), "Slice": (1, 2, 3, 4),

@@ -70,7 +70,7 @@ class Builder:
             return self.apply(op, *operands, **options)  # which words the refusal
         # Constants need not repeat along an axis that a tensor spans anyway.
         spanned = broadcast(*(value.shape for value in values if value.tensor)) == shape
-        given = [_compact(x) if spanned and isinstance(x, Value) else x for x in operands]
+        given = [x.compact if spanned and isinstance(x, Value) else x for x in operands]
         for index, x in enumerate(given):
             if not isinstance(x, Value):
                 continue
@@ -117,7 +117,7 @@ class Builder:
         if x.array is not None:
             kept = {x.dtype, target.name} <= {*dtypes.ALL, "float64", "uint64", "bfloat16"}
             require(kept, f"a cast from {x.dtype} to {target.name} is not supported")
-            distinct = _compact(x).known("operand")
+            distinct = x.compact.known("operand")
             self.folder.reserve(distinct.shape, target)
             with np.errstate(all="ignore"):
                 return x.holding(np.broadcast_to(distinct.astype(target), x.shape))
@@ -181,7 +181,7 @@ class Builder:
         require(x.dtype in dtypes.ALL, f"dtype {x.dtype} is not supported")
         key = (array.__array_interface__["data"][0], array.shape, array.strides, x.dtype)
         if key not in self._constants:
-            if _compact(x).size < x.size:
+            if x.compact.size < x.size:
                 self.folder.reserve(x.shape, x.dtype)
             # The array is kept, so that no other can take its address.
             self._constants[key] = self.sketch.constant(self.free_name(x.name), array), array
@@ -206,10 +206,3 @@ class Builder:
 def _values_in(operands: Sequence[Any]) -> list[Value]:
     flat = (item for x in operands for item in (x if isinstance(x, list) else [x]))
     return [item for item in flat if isinstance(item, Value)]
-
-
-def _compact(x: Value) -> Value:
-    """A constant without the repeats that broadcasting gave it."""
-    if x.array is None or not x.size or 0 not in x.array.strides:
-        return x
-    return x.holding(x.array[tuple(slice(None if step else 1) for step in x.array.strides)])

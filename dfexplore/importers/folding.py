@@ -25,9 +25,9 @@ _MAX_FOLDED_FLOPS = 2 * 10**8
 
 FOLDED_ONLY = {
     "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd", "BitwiseNot",
-    "BitwiseOr", "BitwiseXor", "Cosh", "CumProd", "CumSum", "DequantizeLinear", "EyeLike",
-    "GatherElements", "Mod", "NonZero", "QuantizeLinear", "ReduceProd", "Round", "ScatterElements",
-    "ScatterND", "Sign", "Sinh", "Tan", "TopK",
+    "BitwiseOr", "BitwiseXor", "Cosh", "CumProd", "DequantizeLinear", "EyeLike", "Mod", "NonZero",
+    "QuantizeLinear", "ReduceProd", "Round", "ScatterElements", "ScatterND", "Sign", "Sinh", "Tan",
+    "TopK",
 }  # fmt: skip
 """Operators that ONNX's reference evaluator computes for us when every operand is a constant.
 
@@ -59,14 +59,18 @@ class Folder:
         if len(shape) > limits.MAX_RANK:
             raise Error(f"rank {len(shape)} is above the limit of {limits.MAX_RANK}")
         needed = math.prod(shape) * np.dtype(dtype).itemsize
+        self.require_room(shape, needed + scratch)
+        self.used += needed
+
+    def require_room(self, shape: Sequence[int], count: int) -> None:
+        """Raises unless `count` more bytes may be taken for work on a constant of this shape."""
         what, left = f"folding a constant of shape {tuple(shape)}", self.limit - self.used
-        if needed + scratch > left:
+        if count > left:
             raise LimitError(
-                f"{what} needs {format_bytes(needed + scratch)}, and only {format_bytes(left)} "
+                f"{what} needs {format_bytes(count)}, and only {format_bytes(left)} "
                 f"of the limit of {format_bytes(self.limit)} is left"
             )
-        limits.require_memory(needed + scratch, what)
-        self.used += needed
+        limits.require_memory(count, what)
 
     def apply(self, op: Definition, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
         """An operator's array or arrays; None if that is too much work for the host."""
@@ -97,14 +101,14 @@ class Folder:
         return results if len(results) > 1 else results[0]
 
     def reference(self, node: Node, inputs: Sequence[Value | None], opset: int) -> list[Any]:
-        """The results of a node in `FOLDED_ONLY`."""
+        """The results of a node such as those in `FOLDED_ONLY`."""
         from onnx.reference import ReferenceEvaluator  # slow to import, and rarely needed
 
         arrays = {n: x.known("operand") for n, x in zip(node.inputs, inputs, strict=True) if x}
         shapes = [array.shape for array in arrays.values()]
         broadcasts = node.type.startswith(("Mod", "Bit"))
         largest = np.broadcast_shapes(*shapes) if broadcasts else max(shapes, key=math.prod)
-        self.reserve((), "bool", scratch=8 * math.prod(largest) * (len(largest) + 1))
+        self.require_room(largest, 8 * math.prod(largest) * (len(largest) + 1))
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(node.proto, opsets={"": opset}).run(None, arrays)
         for result in results:

@@ -24,7 +24,8 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"\x89HDF": "an HDF5 (Keras) file, not an ONNX model; convert it with tf2onnx",
     b"GGUF": "a GGUF file, not an ONNX model",
-    b"<": "a web page, not an ONNX model; download the raw file",
+    b"<!": "a web page, not an ONNX model; download the raw file",
+    b"<html": "a web page, not an ONNX model; download the raw file",
 }
 
 

@@ -70,6 +70,14 @@ class Value:
         """The Python number in a constant of one element, else None."""
         return self.array.item() if self.array is not None and self.size == 1 else None
 
+    @property
+    def compact(self) -> Value:
+        """Without the repeats that broadcasting gave a constant."""
+        if self.array is None or not self.size or 0 not in self.array.strides:
+            return self
+        firsts = tuple(slice(None if step else 1) for step in self.array.strides)
+        return self.holding(self.array[firsts])
+
     def holding(self, values: Any) -> Value:
         """Another constant under the same name."""
         return Value.constant(self.name, values)

@@ -102,7 +102,7 @@ def clip(
     g: Builder, x: Value, /, min: Value | float | None = None, max: Value | float | None = None
 ) -> Value:
     low, high = (
-        b.number if isinstance(b, Value) and b.array is not None else b for b in (min, max)
+        b.number if isinstance(b, Value) and b.number is not None else b for b in (min, max)
     )
     if low is None and high is None:
         return x
@@ -124,6 +124,9 @@ def power(g: Builder, x: Value, exponent: Value, /) -> Value:
     if x.dtype not in dtypes.FLOATS:
         small = exponent.number in (1, 2, 3, 4)
         require(small, "an integer can be raised only to the constants 1, 2, 3 and 4")
+    elif x.dtype == "float16" != exponent.dtype and exponent.number not in (0.5, 1, 2, 3, 4):
+        wide = (g.cast(operand, "float32", "cast") for operand in (x, exponent))
+        return g.cast(g.pointwise(ops.pow, *wide, part="pow"), x.dtype)
     return g.pointwise(ops.pow, x, g.cast(exponent, x.dtype, "exponent"))
 
 
@@ -131,8 +134,8 @@ def power(g: Builder, x: Value, exponent: Value, /) -> Value:
 def where(g: Builder, condition: Value, a: Value, b: Value, /) -> Value:
     shape = broadcast(condition.shape, a.shape, b.shape)
     require(a.dtype == b.dtype, f"the operands mix {a.dtype} and {b.dtype}")
-    if condition.array is not None and 0 not in condition.array.strides:
-        for chosen, always in ((a, condition.array.all()), (b, not condition.array.any())):
+    if (known := condition.compact.array) is not None:
+        for chosen, always in ((a, known.all()), (b, not known.any())):
             if always:
                 return expanded(g, chosen, shape)
     return g.pointwise(ops.where, condition, a, b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,8 @@ _REDUCTIONS = {
     "GlobalAveragePool": ops.mean, "GlobalMaxPool": ops.max,
     "ArgMax": ops.argmax, "ArgMin": ops.argmin,
 }  # fmt: skip
+
+_LONGEST_SCAN = 8192
 
 
 def reduced(
@@ -60,6 +63,25 @@ def reduce(
             reduced(g, op, g.cast(x, "uint8", "cast"), chosen, keepdims, part="reduce"), "bool"
         )
     return reduced(g, op, x, chosen, keepdims)
+
+
+@converts("CumSum")
+def running_sum(
+    g: Builder, x: Value, axis: Value, /, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    """A masked sum for each position. That is quadratic, which suits counting tokens."""
+    if x.array is not None:
+        return g.constant(g.folder.reference(g.node, [x, axis], g.opset)[0])
+    along = checked_axis(numbers(axis, "axis")[0], x.ndim)
+    length = x.shape[along]
+    require(
+        length <= _LONGEST_SCAN, f"its axis has {length:,} elements; the limit is {_LONGEST_SCAN:,}"
+    )
+    counted = np.tri(length, k=-1 if exclusive else 0, dtype=bool)
+    mask = np.expand_dims(counted.T if reverse else counted, tuple(range(2, x.ndim - along + 1)))
+    rows = g.reshape(x, (*x.shape[:along], 1, *x.shape[along:]), "rows")
+    terms = g.pointwise(ops.where, g.constant(mask), rows, g.constant(0, x.dtype), part="terms")
+    return reduced(g, ops.sum, terms, [along + 1], 0)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -196,6 +218,6 @@ def batch_norm_on_weights(
     per_filter = g.reshape(factor, (weights.shape[0], *[1] * (weights.ndim - 1)))
     scaled = g.pointwise(ops.mul, g.cast(weights, "float32"), per_filter)
     return [
-        source.holding(g.cast(value, weights.dtype).known("weights"))
+        replace(g.cast(value, weights.dtype), name=source.name)
         for source, value in ((weights, scaled), (others[1], shift))
     ]

@@ -92,6 +92,7 @@ def resize(
 ) -> Value:
     # `roi` and `extrapolation_value` only concern tf_crop_and_resize, which is refused.
     if g.opset < 11:
+        require(mode != "cubic", "cubic interpolation needs opset 11")
         return upsample(g, x, roi, mode=mode)  # type: ignore[arg-type]
     chosen = checked_axes(None if axes is None else tuple(axes), x.ndim)
     extents, targets = [x.shape[axis] for axis in chosen], numbers(sizes, "sizes")

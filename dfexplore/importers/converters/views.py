@@ -173,6 +173,7 @@ def gathered(g: Builder, x: Value, indices: Value, axis: int, part: str = "") ->
         g.folder.reserve(shape, x.dtype, scratch=8 * indices.size)
         return g.constant(x.array[(slice(None),) * axis + (indices.array,)])
     if indices.array is not None and 0 < indices.size <= extent:
+        g.folder.require_room(indices.shape, 32 * indices.size)
         flat = indices.array.ravel().astype("int64")
         picks = np.where(flat < 0, flat + extent, flat)
         step = int(picks[1] - picks[0]) if len(picks) > 1 else 1
@@ -190,6 +191,22 @@ def gathered(g: Builder, x: Value, indices: Value, axis: int, part: str = "") ->
 @converts("Gather")
 def gather(g: Builder, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     return gathered(g, x, indices, checked_axis(axis, x.ndim))
+
+
+@converts("GatherElements")
+def gather_elements(g: Builder, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    """`torch.gather`, as a gather from the flattened tensor."""
+    axis, sizes = checked_axis(axis, x.ndim), zip(indices.shape, x.shape, strict=True)
+    fits = all(a == axis or count <= extent for a, (count, extent) in enumerate(sizes))
+    require(fits, f"indices of shape {indices.shape} do not fit {x.shape}")
+    g.folder.reserve((x.shape[axis] + indices.size,), "int64", scratch=8 * indices.size)
+    strides = [math.prod(x.shape[a + 1 :]) for a in range(x.ndim)]
+    grid = np.indices([1 if a == axis else n for a, n in enumerate(indices.shape)], sparse=True)
+    starts = g.constant(sum(map(np.multiply, grid, strides)), "int64")
+    # Looking the offsets up checks each index, and counts negative ones from the end.
+    steps = g.constant(np.arange(x.shape[axis]) * strides[axis], "int64")
+    offsets = g.pointwise(ops.add, gathered(g, steps, indices, 0, "steps"), starts, part="offsets")
+    return gathered(g, g.reshape(x, (x.size,), "flat"), offsets, 0)
 
 
 @converts("GatherND")
@@ -237,8 +254,9 @@ def pad(
     if mode == "constant" and isinstance(value, Value) and value.array is None:
         inside = padded(g.constant(np.broadcast_to(True, x.shape)), False)
         return g.pointwise(ops.where, inside, padded(x, 0, "pad"), value)
-    fill = value.number if isinstance(value, Value) else value
-    return padded(x, 0 if fill is None else fill)
+    given = numbers(value, "value") if isinstance(value, Value) and mode == "constant" else []
+    (fill,) = given or [value if isinstance(value, float) else 0]
+    return padded(x, fill)
 
 
 @converts("DepthToSpace")
