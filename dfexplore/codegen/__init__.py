@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dfexplore import targets
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.cpu.attention import write_attention
 from dfexplore.codegen.cpu.contraction import write_contraction
+from dfexplore.codegen.cpu.map import write_map
 from dfexplore.codegen.cpu.row import write_row
+from dfexplore.codegen.gpu import attention as gpu_attention
+from dfexplore.codegen.gpu import contraction as gpu_contraction
+from dfexplore.codegen.gpu import map as gpu_map
+from dfexplore.codegen.gpu import row as gpu_row
+from dfexplore.codegen.gpu.builder import GpuBuilder
 from dfexplore.codegen.kernel import Code, Kernel, Schedule
-from dfexplore.codegen.map import write_map
 from dfexplore.codegen.template import write_template
 from dfexplore.display import plural
 from dfexplore.errors import Error, unknown
@@ -20,13 +25,17 @@ from dfexplore.targets import Target
 
 WRITERS = ("tile", "template")
 
-SKELETONS = {
+SKELETONS: Mapping[tuple[str, str], Callable[..., Kernel]] = {
     ("cpu", "map"): write_map,
     ("cpu", "row"): write_row,
     ("cpu", "contraction"): write_contraction,
     ("cpu", "attention"): write_attention,
-    ("gpu", "map"): write_map,
+    ("gpu", "map"): gpu_map.write_map,
+    ("gpu", "row"): gpu_row.write_row,
+    ("gpu", "contraction"): gpu_contraction.write_contraction,
+    ("gpu", "attention"): gpu_attention.write_attention,
 }
+BUILDERS = {"cpu": KernelBuilder, "gpu": GpuBuilder}
 
 
 def write_kernel(
@@ -35,14 +44,10 @@ def write_kernel(
     """One group's kernel."""
     if writer not in WRITERS:
         raise unknown("writer", writer, WRITERS)
-    if (
-        writer == "template"
-        or not group.frame.stores
-        or (target.kind, group.skeleton) not in SKELETONS
-    ):
+    if writer == "template" or not group.frame.stores:
         return write_template(group, target)
     write = SKELETONS[target.kind, group.skeleton]
-    return write(KernelBuilder(group, target), schedule or Schedule())
+    return write(BUILDERS[target.kind](group, target), schedule or Schedule())
 
 
 def generate(

@@ -131,7 +131,7 @@ class Kernel(Displayable):
 
     @cached_property
     def normal_source(self) -> str:
-        """The source without comments and the user's names, so that twins are built once.
+        """The source without the user's names, so that twins are built once.
 
         Its line numbers are those of `source`.
         """
@@ -145,7 +145,8 @@ class Kernel(Displayable):
 
         # A tensor may be called "define" or "aligned", so directives and attributes match whole.
         kept = r'"[^"\n]*"|#pragma.*|#\w+|__attribute__\(\(\w+'
-        return re.sub(rf"{kept}|//.*|(?<![\w.])[A-Za-z_]\w*", neutral, self.source)
+        helpers, start, function = self.source.rpartition("__kernel")
+        return helpers + start + re.sub(rf"{kept}|//.*|(?<![\w.])[A-Za-z_]\w*", neutral, function)
 
     def footprint(self, work_item: int | Sequence[int] = 0) -> Footprint:
         """The elements that the work-item with this global id reads and writes."""

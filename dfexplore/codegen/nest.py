@@ -82,6 +82,13 @@ class Nest:
         """The loop that vectors are cheapest along."""
         return min(reversed(self.loops), key=lambda v: self.uses.cost(v, lanes), default=None)
 
+    def gathered_along(self, along: Var | None) -> Var | None:
+        """Where lanes along a loop gather from several rows, the loop that walks along those."""
+        for offset in self.uses.offsets if along is not None else ():
+            if along is not None and abs(offset.stride(along) or 0) > 4:
+                return next((var for var in self.loops if offset.stride(var) == 1), None)
+        return None
+
     def bind(self, counters: Mapping[Var, Index]) -> dict[Var, Index]:
         """The frame's variables, from a value for each loop."""
         return {var: value.substitute(counters) for var, value in self.values.items()}

@@ -10,12 +10,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dfexplore.codegen import online_softmax as online
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.cpu.row import WholeRow
 from dfexplore.codegen.kernel import Argument, Expansion, Kernel, Line, Packing, Probe
 from dfexplore.codegen.nest import Nest, Uses
 from dfexplore.codegen.row import write_passes
-from dfexplore.codegen.syntax import Value, literal
+from dfexplore.codegen.syntax import Value
 from dfexplore.errors import unknown
 from dfexplore.formula.expr import Expr
 from dfexplore.formula.tensor import Tensor
@@ -141,9 +142,6 @@ def _write_attention(k: KernelBuilder, attention: Attention) -> None:
         return next(k.owners[step] for r, step in k.frame.reductions.items() if r is node)
 
     channels = [attention.channel]
-    decay = (
-        "exp({} - {})" if attention.beta == 1 else f"exp({literal(attention.beta)} * ({{}} - {{}}))"
-    )
     k.section("Online softmax: the sums so far are rescaled whenever the peak score rises.")
     peak, total = k.name("peak"), k.name("total")
     k.line(f"float {peak} = -INFINITY, {total} = 0.0f;")
@@ -153,20 +151,20 @@ def _write_attention(k: KernelBuilder, attention: Attention) -> None:
     with k.loop("key", attention.key.extent) as key, k.at({attention.key: key}):
         score = k.named(k.value(attention.score), "score")
         with k.owned_by(owner(attention.total)):
-            risen, shift, fade, weight = map(k.name, ("risen", "shift", "fade", "weight"))
-            k.line(f"const float {risen} = {score} > {peak} ? {score} : {peak};")
-            k.line("// While every key so far is masked, there is no peak to shift by.")
-            k.line(f"const float {shift} = {risen} == -INFINITY ? 0.0f : {risen};")
-            k.line(f"const float {fade} = {decay.format(peak, shift)};")
-            k.line(f"const float {weight} = {decay.format(score, shift)};")
+            risen = k.named(Value(f"{score} > {peak} ? {score} : {peak}"), "risen")
+            shift = online.shift_of(k, risen)
+            fade = online.decayed(k, attention, Value(peak), shift, "fade")
+            weight = online.decayed(k, attention, score, shift, "weight")
             k.line(f"{peak} = {risen};")
             k.line(f"{total} = {total} * {fade} + {weight};")
-            if attention.rounded:
-                weight = f"{k.use('inline_round_half')}({weight})"
+            fade = k.named(online.screened(attention, fade), "fade")
+            weight = k.named(online.applied(k, attention, weight), "weight")
         with k.owned_by(owner(attention.result)), k.loops(channels) as channel, k.at(channel):
             cell = k.cell(sums, *channel.values())
             k.line(f"{cell} = {cell} * {fade} + {weight} * {k.value(attention.v).within()};")
-    with k.owned_by(owner(attention.result)), k.loops(channels) as channel, k.at(channel):
-        mean = Value(f"{k.cell(sums, *channel.values())} / {total}")
-        k.pin(attention.result, k.named(mean, "weighted"))
-        k.store_results()
+    with k.owned_by(owner(attention.result)):
+        scale = online.inverse(k, attention, Value(total))
+        with k.loops(channels) as channel, k.at(channel):
+            weighted = Value(f"{k.cell(sums, *channel.values())} * {scale}")
+            k.pin(attention.result, k.named(weighted, "weighted"))
+            k.store_results()

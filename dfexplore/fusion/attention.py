@@ -26,6 +26,8 @@ class Attention:
     total: Reduce
     rounded: bool
     """Whether the softmax's result is float16."""
+    zeroes_nan: bool
+    """Whether `where(isnan(p), 0, p)` follows the softmax, as in PyTorch's exports."""
     v: Expr
     result: Reduce
     query: Var | None
@@ -65,6 +67,13 @@ def never_positive(node: Expr) -> bool:
     return bool(difference) and _reduces(difference[1], p.MAXIMUM, difference[0]) is not None
 
 
+def _without_nan_filter(weights: Expr) -> Expr:
+    match _operands(weights, p.WHERE):
+        case [test, Const(value=0), kept] if _operands(test, p.NOT_EQUAL) == [kept, kept]:
+            return kept
+    return weights
+
+
 def _softmax(weights: Expr) -> tuple[Expr, float, Reduce, Reduce] | None:
     """The score, beta, peak and total of `exp(beta * (score - peak)) / total`."""
     match _operands(weights, p.DIV), _operands(weights, p.MUL):
@@ -102,7 +111,10 @@ def recognise(
     if {product.loop, result.loop} != {Loop.CONTRACTION} or len(result.variables) != 1:
         return None
     left, v = result.body.children
-    weights, rounded = _unrounded(left)
+    filtered, rounded = _unrounded(left)
+    zeroes_nan = _without_nan_filter(filtered) is not filtered
+    weights, rounded_earlier = _unrounded(_without_nan_filter(filtered))
+    rounded |= rounded_earlier
     if (softmax := _softmax(weights)) is None:
         return None
     (score, beta, peak, total), (key,) = softmax, result.variables
@@ -115,5 +127,18 @@ def recognise(
     queries = [var for var in axes if var in left.free and var not in k.free | v.free]
     query = queries[-1] if queries else None
     return Attention(
-        product, q, k, score, beta, peak, total, rounded, v, result, query, key, channels[0]
+        product,
+        q,
+        k,
+        score,
+        beta,
+        peak,
+        total,
+        rounded,
+        zeroes_nan,
+        v,
+        result,
+        query,
+        key,
+        channels[0],
     )

@@ -81,9 +81,9 @@ def attention_spans(graph: ComponentGraph) -> Iterator[list[Component]]:
                     span[reader] = None
                     is_end = reader.kind is Kind.OUTPUT or Loop.CONTRACTION in loops(reader)
                     (ends if is_end else pending).append(reader)
-        if not pending and len(ends) == 1 and ends[0].kind is not Kind.OUTPUT:
-            if any(Loop.ROW in loops(component) for component in span):
-                yield [component for component in span if component is not ends[0]] + ends
+        is_closed = not pending and len(ends) == 1 and ends[0].kind is not Kind.OUTPUT
+        if is_closed and any(Loop.ROW in loops(component) for component in span):
+            yield [component for component in span if component is not ends[0]] + ends
 
 
 def first_offers(graph: ComponentGraph, edges: list[Edge]) -> list[Edge]:

@@ -133,6 +133,8 @@ def _place(
 ) -> tuple[Position, tuple[Bound, ...]]:
     position = placement.exact(tensor)
     place = placement.somewhere(tensor) if position is None else (position, ())
+    if tensor in placement.windows:
+        place = placement.positions[tensor], placement.windows[tensor]
     along_keys = place is not None and not free_in(place[0]).isdisjoint(placement.columns)
     if place is None or (along_keys and skeleton == "attention"):
         raise Misfit(

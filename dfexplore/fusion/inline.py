@@ -86,6 +86,7 @@ class Inliner:
         tensor = read.tensor
         position = tuple(index.substitute(values) for index in read.position)
         placed = self.placement.positions.get(tensor, position)
+        placed = position if tensor in self.placement.windows else placed
         # One element can be spelled in several ways, such as after a reshape and its inverse.
         if placed != position and flatten(placed, tensor.shape) == flatten(position, tensor.shape):
             position = placed

@@ -63,6 +63,8 @@ class Placement:
     def __init__(self, steps: Sequence[Tensor], axes: Sequence[Var], columns: Sequence[Var]):
         self.steps, self.axes, self.columns = steps, tuple(axes), tuple(columns)
         self.positions: dict[Tensor, Position] = {}
+        self.windows: dict[Tensor, tuple[Bound, ...]] = {}
+        """For slices and what follows them, the points at which their positions are valid."""
         self.after_anchor: set[Tensor] = set()
         """The steps that follow from a reduction, and so cannot be computed just anywhere."""
         for step in steps:
@@ -76,7 +78,7 @@ class Placement:
         while placed < len(self.positions):
             placed = len(self.positions)
             for step in reversed(self.steps):
-                if step in self.positions:
+                if step in self.positions and step not in self.windows:
                     self._place_operands(step)
             for step in self.steps:
                 if step not in self.positions:
@@ -92,7 +94,7 @@ class Placement:
 
     def exact(self, tensor: Tensor) -> Position | None:
         """A tensor's position, if that passes over each element exactly once."""
-        position = self.positions.get(tensor)
+        position = None if tensor in self.windows else self.positions.get(tensor)
         return (
             position if position is not None and volume(free_in(position)) == tensor.size else None
         )
@@ -122,6 +124,8 @@ class Placement:
     def _place_result(self, step: Tensor) -> None:
         formula = formula_of(step)
         reads = [r for r in formula.certain_reads if r.tensor in self.positions and covers(r)]
+        if not reads and isinstance(formula.body, Read):
+            self._place_slice(step, formula.body)
         if not reads or formula.loop is Loop.CONTRACTION:
             return
         read = max(reads, key=lambda r: (r.tensor in self.after_anchor, r.tensor.size))
@@ -139,3 +143,23 @@ class Placement:
                 return
             values |= in_step(rest, unused)
         self.positions[step] = tuple(axis.substitute(values) for axis in formula.axes)
+        if tensor in self.windows:
+            self.windows[step] = self.windows[tensor]
+
+    def _place_slice(self, step: Tensor, read: Read) -> None:
+        """A slice of a reduction's result is stored by the points that fall inside it."""
+        source, axes = read.tensor, formula_of(step).axes
+        is_placed = source in self.windows or self.exact(source) is not None
+        if source not in self.after_anchor or not is_placed or len(axes) != source.ndim:
+            return
+        starts = [index - axis for index, axis in zip(read.position, axes, strict=True)]
+        is_kept = all(
+            n > 1 or whole == 1 for n, whole in zip(step.shape, source.shape, strict=True)
+        )
+        if is_kept and not any(start.terms for start in starts):
+            position = tuple(
+                i - start for i, start in zip(self.positions[source], starts, strict=True)
+            )
+            inside = (Bound(index, 0, n) for index, n in zip(position, step.shape, strict=True))
+            self.positions[step] = position
+            self.windows[step] = (*self.windows.get(source, ()), *inside)

@@ -5,6 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+LAWS = {
+    "cut": "A boundary that `cut=` asks for stays.",
+    "no_cycle": "No kernel may have to run both before and after another.",
+    "one_loop_nest": "One loop nest must reach everything that the kernel stores.",
+    "computed_once": "A reduction's result is used only where it is computed.",
+    "device_limits": "Arguments, registers and local memory must fit the device.",
+    "kernel_size": "A kernel holds at most 256 components, and branches 12 deep.",
+}
+"""The rules that no policy can waive."""
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -31,5 +41,6 @@ class Misfit(Exception):
     """Raised on the way to a kernel that cannot exist."""
 
     def __init__(self, rule: str, reason: str, remedy: str = "") -> None:
+        assert rule in LAWS
         super().__init__(reason)
         self.refusal = Refusal("illegal", reason, remedy, rule)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from dfexplore.codegen import online_softmax as online
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.cpu.operands import step_number
 from dfexplore.codegen.cpu.staging import is_plain, scalar, stage
 from dfexplore.codegen.cpu.tile import Tiling, cells, multiply_step, new_sums, tilings
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.sampler import Sampler
-from dfexplore.codegen.syntax import Value, literal
+from dfexplore.codegen.syntax import Value
 from dfexplore.formula.expr import Reduce
 from dfexplore.formula.index import ZERO, Index, Var
 
@@ -155,36 +156,21 @@ class _Schedule:
                 k.line(f"{risen} = {score} > {risen} ? {score} : {risen};")
 
     def _soften(self, first: Index, origin: Index) -> None:
-        k, attention, lanes = self.k, self.attention, self.scoring.lanes
-
-        def decay(value: Value, shift: Value) -> Value:
-            exponent = f"{value} - {shift}"
-            exponent = (
-                exponent if attention.beta == 1 else f"{literal(attention.beta)} * ({exponent})"
-            )
-            return Value(f"{k.use('inline_decay', lanes)}({exponent})", lanes=lanes)
-
+        k, attention = self.k, self.attention
         k.section("Online softmax: scores become weights, and earlier sums fade as the peak rises.")
         with k.loop("v", self.scoring.vectors, False) as vector:
-            peak, risen, fade, total = (
-                k.cell(tile, vector) for tile in (self.peaks, self.risen, self.fades, self.totals)
-            )
-            k.line("// While every key so far is masked, there is no peak to shift by.")
-            shift = k.named(Value(f"{risen} == -INFINITY ? 0.0f : {risen}", lanes=lanes), "shift")
-            k.line(f"{fade} = {decay(peak, shift)};")
+            peak, risen, total = (k.cell(t, vector) for t in (self.peaks, self.risen, self.totals))
+            shift = online.shift_of(k, risen)
+            fade = online.decayed(k, attention, peak, shift, "fade")
+            k.line(f"{k.cell(self.fades, vector)} = {online.screened(attention, fade)};")
             k.line(f"{peak} = {risen};")
             added = k.name("added")
             k.line(f"{shift.type} {added} = 0.0f;")
             with self._along_keys(first) as key:
                 cell = k.cell(self.scores, key - origin, vector)
-                weight = k.named(decay(cell, shift), "weight")
+                weight = online.decayed(k, attention, cell, shift, "weight")
                 k.line(f"{added} += {weight};")
-                rounded = (
-                    f"{k.use('inline_round_half', lanes)}({weight})"
-                    if attention.rounded
-                    else weight
-                )
-                k.line(f"{cell} = {rounded};")
+                k.line(f"{cell} = {online.applied(k, attention, weight)};")
             k.line(f"{total} = {total} * {fade} + {added};")
 
     def _weigh(self, first: Index, origin: Index) -> None:
@@ -221,7 +207,7 @@ class _Schedule:
         k, attention, weighing, lanes = self.k, self.attention, self.weighing, self.scoring.lanes
         k.section("Epilogue: each result over its total weight, then the rest of the group.")
         with k.loop("query", self.queries) as query:
-            scale = k.named(Value(f"1.0f / {scalar(k, self.totals, query)}"), "scale")
+            scale = online.inverse(k, attention, scalar(k, self.totals, query))
             with k.loop("v", weighing.columns.blocks) as vector, k.lanes(weighing.lanes) as lane:
                 channel = k.start("channel", weighing.columns, vector) + lane
                 with k.at(
