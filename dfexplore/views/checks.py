@@ -14,6 +14,7 @@ from dfexplore.runtime.findings import CheckReport, Fault, SanitizeReport, Tenso
 from dfexplore.views.chart import chart, colour
 from dfexplore.views.grids import rectangles
 from dfexplore.views.linking import link
+from dfexplore.views.listing import snippet
 from dfexplore.views.markup import (
     badge,
     folded,
@@ -26,7 +27,6 @@ from dfexplore.views.markup import (
     text,
     verdict,
 )
-from dfexplore.views.syntax import highlighted
 from dfexplore.views.view import WIDTH, Picture, View
 
 MAX_CELLS = (96, 160)
@@ -72,12 +72,11 @@ def faults(found: Sequence[Fault]) -> View:
     parts = []
     for fault in found:
         key = link("operator", fault.operator) if fault.operator else link("kernel", fault.kernel)
-        line = highlighted(fault.text.strip())
         words = str(fault).removesuffix(f"\n    {fault.text.strip()}").splitlines()
         parts.append(
             f'<div class="dfx-verdict dfx-bad"{linked(key)}>{badge(fault.kind, "bad")} '
             + "<br>".join(map(prose, words))
-            + f'<pre class="dfx-code dfx-snippet">{line}</pre>' * bool(line)
+            + snippet(fault.text) * bool(fault.text.strip())
             + "</div>"
         )
     return View("".join(parts), "\n".join(map(str, found)))

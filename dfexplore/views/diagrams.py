@@ -103,6 +103,8 @@ def diagram(
         level = "operators" if level == "operators" else "components"
     else:
         opened = set(expand) if isinstance(expand, Iterable) else {expand}
+        if not all(isinstance(number, Integral) for number in opened):
+            raise Error(f"expand takes kernel numbers, as in expand=[0, 3], not {expand!r}.")
         add_plan(builder, plan, opened if level == "kernels" else None)
     return Diagram(builder.finish(), level, repr(plan), planned=True)
 

@@ -130,7 +130,7 @@ class Diff(View):
     def __repr__(self) -> str:
         lines = [f"--- {printable(self.labels[0])}", f"+++ {printable(self.labels[1])}"]
         for pair in filter(lambda pair: pair.changed, self.pairs):
-            lines += [f"@@ {pair}: {_types(pair)} @@"] * bool(pair.before or pair.after)
+            lines += [f"@@ {pair}: {_types(pair)} @@"] if pair.before or pair.after else []
             lines += [f"@@ {pair.launches} @@"] if pair.launches else []
             lines += diff_rows.as_text(pair.rows, self.context)
         return "\n".join([*lines, *filter(None, [self._unchanged()])])

@@ -83,10 +83,10 @@ def _sizes(scene: Scene) -> list[Point]:
     sizes = [node_size(node) for node in scene.nodes]
     widths: dict[int | None, float] = {}
     for node, (width, _) in zip(scene.nodes, sizes, strict=True):
-        widths[node.cluster] = max(widths.get(node.cluster, 0), width)
+        widths[node.cluster] = max(widths.get(node.cluster, 128), width)
     for edge in scene.edges:
         if (cluster := scene.nodes[edge.tail].cluster) == scene.nodes[edge.head].cluster:
-            widths[cluster] = max(widths[cluster], 2 * label_size(edge)[0] - 16)
+            widths[cluster] = max(widths[cluster], 2 * label_size(edge)[0] - 8)
     return [
         size if node.cluster is None or node.shape == "output" else (widths[node.cluster], size[1])
         for node, size in zip(scene.nodes, sizes, strict=True)

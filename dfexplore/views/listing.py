@@ -51,7 +51,7 @@ def source(
     rows = zip_longest(lines, owners, comment_states(lines))
     for number, (line, owner, in_comment) in enumerate(rows, 1):
         hue, key = ties.get(owner, ("", ""))
-        named = f' data-owner="{text(shortened(owner, 20))}"' if key and owner != previous else ""
+        named = f' data-owner="{text(shortened(owner, 16))}"' if key and owner != previous else ""
         style = f"dfx-line{hue}{' dfx-faulty' * (number in marks)}"
         message = (
             f'<span class="dfx-message">{text(marks[number])}\n</span>' if number in marks else ""
@@ -99,13 +99,13 @@ def expansions(chosen: Kernel) -> View:
     parts, lines = [], []
     for step in chosen.expansions:
         tags = [
-            (None, (f"<code><mark>{text(tag)}</mark></code>", _plain_code(value)))
+            (None, (f"<code><mark>{text(tag)}</mark></code>", snippet(value)))
             for tag, value in step.tags.items()
         ]
         panes = (
-            ("template", _plain_code(step.template)),
+            ("template", snippet(step.template)),
             ("tags", table(("tag", "value"), tags)),
-            ("result", _plain_code(step.result)),
+            ("result", snippet(step.result)),
         )
         body = "".join(f"<div><small>{name}</small>{pane}</div>" for name, pane in panes)
         parts.append(
@@ -158,7 +158,8 @@ def _kernel_start(lines: Sequence[str]) -> int:
     return start if start > UNFOLDED_HELPERS else 0
 
 
-def _plain_code(opencl: str) -> str:
+def snippet(opencl: str) -> str:
+    """A few lines, highlighted, with no numbers."""
     lines = dedent(opencl).strip("\n").split("\n")
     body = "".join(
         f"<span{hanging(line)}>{highlighted(line, in_comment)}\n</span>"

@@ -14,7 +14,7 @@ from dfexplore.formula.tensor import Tensor
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_UNSAFE_IN_ATTRIBUTES = re.compile("[\x00-\x1f\ud800-\udfff]")
+_UNSAFE_IN_ATTRIBUTES = re.compile("[\x00\r\n\ud800-\udfff]")
 _SHORT_TYPES = (("float", "f"), ("uint", "u"), ("int", "i"))
 
 
@@ -44,7 +44,7 @@ def shortened(name: str, limit: int = 30) -> str:
     if len(name) <= limit:
         return name
     end = name[1 - limit :]
-    slash = end.find("/", 0, limit // 2)
+    slash = end.find("/", 0, limit - 5)
     return f"…{end[max(slash, 0) :]}"
 
 

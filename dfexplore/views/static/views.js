@@ -131,7 +131,7 @@ export function viewport(box) {
     const whole = Math.min(box.clientWidth / width, box.clientHeight / height, ZOOM.natural);
     // Where the whole would be too small to read, start at its top.
     const across = Math.min(Math.max(box.clientWidth / width, least), (1 + least) / 2);
-    const scale = whole >= least * 0.7 ? whole : across;
+    const scale = whole >= least * 0.82 ? whole : across;
     const y = Math.max(0, (box.clientHeight - height * scale) / 2);
     const spare = box.clientWidth - width * scale;
     const x = spare >= 0 ? spare / 2 : box.clientWidth / 2 - spine() * scale;
