@@ -1,0 +1,239 @@
+"""Brings an operand's tiles into local memory. Its prologue runs on the way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from dfexplore.codegen.contraction import constant_read, packed_pointer
+from dfexplore.codegen.gpu import ptx
+from dfexplore.codegen.gpu.builder import GpuBuilder
+from dfexplore.codegen.gpu.cores import Cores
+from dfexplore.codegen.gpu.matrix import Grain, Matrix, shared_tile, spread
+from dfexplore.codegen.gpu.panels import Pool, piece_lanes
+from dfexplore.codegen.gpu.team import BARRIER
+from dfexplore.codegen.nest import Uses
+from dfexplore.codegen.sampler import Sampler
+from dfexplore.formula.expr import Bound, Const, Expr, Guard, Read
+from dfexplore.formula.index import ZERO, Index, Var, flatten
+from dfexplore.fusion.attention import bare
+from dfexplore.fusion.placement import volume
+
+MAX_PACKING_WASTE = 1.15
+SMALL_CONSTANT = 1 << 16
+"""Elements. Padding so few wastes nothing worth counting."""
+TRANSPOSE = True
+
+
+class Operand(NamedTuple):
+    """One side of a product, with the frame's variables along its breadth and its depth."""
+
+    value: Expr
+    breadth: Sequence[Var]
+    depth: Sequence[Var]
+
+    @property
+    def matrix(self) -> Matrix:
+        def at(place: Index, depth: Index) -> dict[Var, Index]:
+            return spread(self.breadth, place) | spread(self.depth, depth)
+
+        return Matrix(Uses.of([self.value]), (volume(self.breadth), volume(self.depth)), at)
+
+    @property
+    def is_half(self) -> bool:
+        tensor = getattr(self.value, "tensor", None)
+        return tensor is not None and tensor.dtype == "float16"
+
+
+class Staging:
+    """`fetch` starts a tile's loads, and `stash` ends them; other work fits in between.
+
+    A plain read goes straight to local memory where the device can copy asynchronously.
+    Everything else waits in registers. What lies outside the operand is zero.
+    """
+
+    def __init__(
+        self,
+        k: GpuBuilder,
+        pool: Pool,
+        item: Index,
+        name: str,
+        operand: Operand,
+        size: tuple[int, int],
+        dtype: str,
+        copies: int = 1,
+        blocks: tuple[Sampler, Index] | None = None,
+    ) -> None:
+        """With `blocks`, the tiles along the breadth and this group's, a constant is packed."""
+        self.k, self.item, self.operand, self.matrix = k, item, operand, operand.matrix
+        self.lanes = lanes = piece_lanes(dtype)
+        can_lie_across = size[0] % lanes == 0
+        self.packed = _packed(k, operand, *blocks, size[1]) if blocks and can_lie_across else None
+        grain = Grain(0, True) if self.packed else self.matrix.grain(lanes)
+        if grain.axis == 0 and not can_lie_across:
+            grain = grain._replace(is_vector=False)
+        # Without vectors, neighbours still read neighbours, and each piece runs the other way.
+        self.grain = grain
+        self.axis = grain.axis if grain.is_vector else 1 - grain.axis if can_lie_across else 1
+        self.counts = (size[0], size[1] // lanes) if self.axis else (size[0] // lanes, size[1])
+        self.transposes = (
+            TRANSPOSE
+            and blocks is not None
+            and dtype == "float32"
+            and self.axis == 1
+            and can_lie_across
+        )
+        self.panel = pool.panel(
+            f"{name}_tile", *size, self.axis == 1 and not self.transposes, dtype, copies
+        )
+        read, self.guards = _plain_read(operand.value)
+        self.read = read
+        self.is_direct = (
+            ptx.has_tile_operations(k.target)
+            and not self.transposes
+            and grain.is_vector
+            and read is not None
+            and read.tensor.dtype == dtype
+            and (self.packed is not None or self._is_aligned(read))
+        )
+        if not self.is_direct:
+            turns = -(-math.prod(self.counts) // (item.high + 1))
+            shape = (turns,) if grain.is_vector else (turns, lanes)
+            self.held = k.tile(f"{name}_next", *shape, lanes=lanes if grain.is_vector else 1)
+
+    def fetch(self, first: Index, first_depth: Index, copy: Index = ZERO) -> None:
+        k = self.k
+        with self._pieces() as (turn, place, depth):
+            target = self.panel.at(k, place, depth, copy) if self.is_direct else ""
+            corner = [first + place, first_depth + depth]
+            with ExitStack() as stack:
+                if self.grain.is_vector:
+                    inside = self.matrix.inside(*corner)
+                    lane = stack.enter_context(k.lanes(self.lanes))
+                    corner[self.axis] += lane
+                    cell = [turn]
+                else:
+                    lane = stack.enter_context(k.loop("element", self.lanes, True))
+                    corner[self.axis] += lane
+                    inside, cell = self.matrix.inside(*corner), [turn, lane]
+                stack.enter_context(k.at(self.matrix.bind(*corner)))
+                if self.packed is not None:
+                    pointer, start = self.packed
+                    offset = start + corner[1] * self.panel.breadth + place + lane
+                    self._note(inside)
+                    if self.is_direct:
+                        self._copy(target, pointer, offset, [])
+                    else:
+                        assert self.read is not None
+                        loaded = k.load_from(pointer, self.read.tensor.dtype, offset)
+                        k.line(f"{k.cell(self.held, *cell)} = {loaded};")
+                elif self.is_direct:
+                    assert self.read is not None
+                    inside += [b._replace(subject=k.bound(b.subject)) for b in self.guards]
+                    self._note(inside)
+                    offset = k.bound(self.read.offset)
+                    self._copy(target, k.pointer(self.read.tensor), offset, inside)
+                else:
+                    held = k.cell(self.held, *cell)
+                    if inside:
+                        k.line(f"{held} = 0.0f;")
+                    with k.when(inside) if inside else k.block():
+                        k.line(f"{held} = {k.value(self.operand.value)};")
+
+    def stash(self, copy: Index = ZERO) -> None:
+        if self.is_direct:
+            return
+        k = self.k
+        with self._pieces() as (turn, place, depth):
+            held = k.cell(self.held, turn).text
+            if self.panel.dtype == "float16":
+                vector = held if self.grain.is_vector else f"vload8(0, {held})"
+                target = f"*(__local uint4 *)&{self.panel.at(k, place, depth, copy)}"
+                k.line(f"{target} = {ptx.use(k, 'inline_halves8')}({vector});")
+            elif self.transposes:
+                for n in range(4):
+                    part = f"{held}.s{n}" if self.grain.is_vector else f"{held}[{n}]"
+                    k.line(f"{self.panel.at(k, place, depth + n, copy)} = {part};")
+            else:
+                vector = held if self.grain.is_vector else f"vload4(0, {held})"
+                k.line(f"{self.panel.vector(k, 4, place, depth, copy)} = {vector};")
+
+    @contextmanager
+    def _pieces(self) -> Iterator[tuple[Index, Index, Index]]:
+        with shared_tile(self.k, self.item, self.counts, self.grain.axis) as (turn, place, depth):
+            yield (
+                (turn, place, depth * self.lanes)
+                if self.axis
+                else (turn, place * self.lanes, depth)
+            )
+
+    def _is_aligned(self, read: Read) -> bool:
+        """Whether each piece is 16 aligned bytes of the tensor, wholly inside or outside."""
+        lane, values = self.matrix.in_vectors(self.axis, self.lanes)
+        first = read.offset.substitute(values) - lane
+        guarded = any(lane in bound.subject.substitute(values).free for bound in self.guards)
+        return lane not in first.free and first.alignment % self.lanes == 0 and not guarded
+
+    def _copy(self, target: str, pointer: str, offset: Index, inside: list[Bound]) -> None:
+        k = self.k
+        assert k.lane is not None
+        source = k.address(pointer, offset.substitute({k.lane: ZERO}))
+        condition = k.condition(bound for bound in inside if not bound.always)
+        k.line(f"{ptx.use(k, 'inline_copy')}(&{target}, {source}, {condition});")
+
+    def _note(self, inside: list[Bound]) -> None:
+        with self.k.assuming(inside):
+            self.k.note_reads(self.operand.value)
+
+
+def wait_for(cores: Cores, stagings: Sequence[Staging], pending: int = 0) -> None:
+    """After this, the whole group sees every tile but those of the last `pending` waits."""
+    if any(staging.is_direct for staging in stagings):
+        cores.k.line(f"{ptx.use(cores.k, 'AWAIT_COPIES')}({pending});")
+    cores.publish()
+    cores.k.line(BARRIER)
+
+
+def _plain_read(value: Expr) -> tuple[Read | None, tuple[Bound, ...]]:
+    """The read that an operand is, with zeros outside the bounds; None if it computes."""
+    bounds: tuple[Bound, ...] = ()
+    while isinstance(value := bare(value), Guard):
+        outside = bare(value.outside)
+        if not isinstance(outside, Const) or outside.value != 0:
+            break
+        value, bounds = value.inside, bounds + value.bounds
+    return value if isinstance(value, Read) else None, bounds
+
+
+def _packed(
+    k: GpuBuilder, operand: Operand, blocks: Sampler, block: Index, k0: int
+) -> tuple[str, Index] | None:
+    """A constant as whole tiles, padded with zeros: its argument, and this group's offset."""
+    if (read := constant_read(operand.value)) is None:
+        return None
+    own = (*operand.breadth, *operand.depth)
+    batch = [var for var in k.frame.axes if var in read.free and var not in own]
+    depth = volume(operand.depth)
+    shape = (volume(batch), blocks.blocks, -(-depth // k0) * k0, blocks.size)
+    if math.prod(shape) > max(SMALL_CONSTANT, MAX_PACKING_WASTE * read.tensor.size):
+        return None
+
+    def arrange(values: np.ndarray) -> np.ndarray:
+        matrices = values.reshape(shape[0], blocks.extent, depth)
+        tiles = np.zeros(shape, values.dtype)
+        for number in range(blocks.blocks):
+            first = blocks.start(ZERO + number).constant
+            part = matrices[:, first : first + blocks.size].swapaxes(1, 2)
+            tiles[:, number, :depth, : part.shape[2]] = part
+        return tiles
+
+    layout = f"{shape[0] * shape[1]} panels of {shape[2]} x {shape[3]}"
+    pointer = packed_pointer(
+        k, read, [*batch, *own], layout, math.prod(shape), arrange, read.tensor.dtype
+    )
+    matrix = flatten(tuple(k.bound(var) for var in batch), tuple(var.extent for var in batch))
+    return pointer, flatten((matrix, block, ZERO, ZERO), shape)
