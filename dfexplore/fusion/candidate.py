@@ -15,7 +15,9 @@ from dfexplore.fusion.plan import Cost
 from dfexplore.fusion.refusal import Misfit
 
 SPARE_ARGUMENTS = 8
-MAX_COMPONENTS = 256
+MAX_COMPONENTS = 64
+"""Each offer arranges the whole group again, so this bounds the planner's time."""
+MAX_POINTWISE = 256
 MAX_NESTING = 12
 MAX_INDEX_LENGTH = 2000
 MAX_CONTRACTIONS = 4
@@ -105,8 +107,9 @@ class Candidate:
                 f"The kernel would take {arguments} buffers, and {self.target.name} leaves room "
                 f"for {limit - SPARE_ARGUMENTS} arguments.",
             )
-        if len(self.union.members) > MAX_COMPONENTS:
-            raise Misfit("kernel_size", f"A kernel holds {MAX_COMPONENTS} components at the most.")
+        most = MAX_COMPONENTS if self.union.pointwise is None else MAX_POINTWISE
+        if len(self.union.members) > most:
+            raise Misfit("kernel_size", f"Such a kernel holds {most} components at the most.")
         if self.union.pointwise is None:
             _check_size(self.union.frame)
 

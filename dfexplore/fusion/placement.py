@@ -131,8 +131,10 @@ class Placement:
         read = max(reads, key=lambda r: (r.tensor in self.after_anchor, r.tensor.size))
         tensor, axes = read.tensor, variables_of(formula.axes)
         offset = flatten(self.positions[tensor], tensor.shape)
+        as_they_are = dict(zip(read.position, self.positions[tensor], strict=True))
         values = {
-            var: digit(offset, read.offset.stride(var) or 0, var.extent, tensor.size)
+            var: as_they_are.get(var)
+            or digit(offset, read.offset.stride(var) or 0, var.extent, tensor.size)
             for var in axes
             if var in read.free
         }

@@ -27,14 +27,16 @@ MAX_PASSES = 4
 def make_plan(workload: Workload, policy: str | Policy, cut: Any, force: Any, target: Any) -> Plan:
     graph = ComponentGraph(workload)
     cuts, forced = named_edges(graph, "cut", cut), named_edges(graph, "force", force)
-    planner = _Planner(Partition(graph, targets.resolve(target)), resolve(policy), cuts, forced)
-    planner.run()
-    for edge in forced:
-        if not (decision := planner.decisions[edge]).fused:
-            pair = f"`{decision.producer}` and `{decision.consumer}`"
-            raise Error(f"{pair} cannot be forced to fuse ({decision.rule}). {decision.reason}")
-    decisions = tuple(planner.decisions.values())
-    return Plan(graph, planner.policy, planner.partition.target, planner.groups(), decisions)
+    chosen, device = resolve(policy), targets.resolve(target)
+    # Forcing changes the least if the edges wait their turn. Should that fail, they go first.
+    for first in ([], list(forced)):
+        planner = _Planner(Partition(graph, device), chosen, cuts, forced)
+        planner.run(first)
+        refused = [planner.decisions[e] for e in forced if not planner.decisions[e].fused]
+        if not refused:
+            return Plan(graph, chosen, device, planner.groups(), tuple(planner.decisions.values()))
+    pair = f"`{refused[0].producer}` and `{refused[0].consumer}`"
+    raise Error(f"{pair} cannot be forced to fuse ({refused[0].rule}). {refused[0].reason}")
 
 
 class _Planner:
@@ -53,14 +55,13 @@ class _Planner:
             for producer, tensor in sorted(self.graph.sources(consumer), key=lambda s: -place[s[0]])
         ]
 
-    def run(self) -> None:
+    def run(self, first: Sequence[Edge]) -> None:
         for edge in self.edges:
             if not edge.consumer.steps:
                 self.decisions[edge] = explain.stored_output(edge)
         for span in attention_spans(self.graph):
             self._offer_span(span)
-        forced = [edge for edge in self.edges if edge in self.forced]
-        for edge in [*forced, *first_offers(self.graph, self.edges)]:
+        for edge in [*first, *first_offers(self.graph, self.edges)]:
             self._offer(edge)
         self._settle()
         if self.policy.siblings:

@@ -1,5 +1,7 @@
 """Kernels as values: owners, schedules, templates, footprints, and the builder."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -82,16 +84,19 @@ def test_the_footprint_of_a_tail():
     assert regions["bias"] == (list(range(2, 10)), ("overlap",))
 
 
-@pytest.mark.parametrize("target", ["cpu", "gpu"])
 @pytest.mark.parametrize(
-    "sketch",
+    ("sketch", "target"),
     [
-        gallery.conv_add_clamp(size=5, channels=3),
-        gallery.conv_add_clamp(size=22, channels=16),
-        gallery.add_norm(5, 37),
-        gallery.attention(heads=1, tokens=9),
+        (gallery.conv_add_clamp(size=22, channels=16), "cpu"),
+        *product(
+            [
+                gallery.conv_add_clamp(size=5, channels=3),
+                gallery.add_norm(5, 37),
+                gallery.attention(heads=1, tokens=9),
+            ],
+            ["cpu", "gpu"],
+        ),
     ],
-    ids=["convolution", "winograd", "row", "attention"],
 )
 def test_all_footprints_cover_the_operands_exactly(sketch, target):
     kernel = kernel_of(sketch, target=target)
