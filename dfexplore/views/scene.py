@@ -201,12 +201,12 @@ class SceneBuilder:
         if listed:
             shapes = ", ".join(shape_text(tensor.shape) for tensor in listed)
             lines.append(clipped(f"constant{'s' * (len(listed) > 1)} {shapes}"))
-        tip = [clipped(repr(operator), 400), component.kind.value, *map(_description, listed)]
+        about = [clipped(repr(operator), 400), component.kind.value, *map(_description, listed)]
         return Node(
             component.kind.value.lower(),
             tuple(lines),
             link("operator" if self.by_operator else "component", name),
-            "\n".join(tip),
+            "\n".join(about),
             cluster,
             mark or self.marks.get(operator.name, ""),
             holds=(name, operator.type, *(tensor.name for tensor in listed)),
