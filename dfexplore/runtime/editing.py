@@ -11,7 +11,7 @@ from dfexplore.codegen.kernel import Kernel, Line, Window
 from dfexplore.errors import Error
 from dfexplore.runtime.findings import Fault
 
-_LOOP = re.compile(r"\b(for|while|do|goto)\b")
+_LOOP = r"\b(for|while|do|goto)\b"
 
 
 def edited(
@@ -74,22 +74,27 @@ def _assigns(text: str) -> str:
     return target.strip() if equals and text.partition("//")[0].rstrip().endswith(";") else ""
 
 
+def _changed_lines(kernel: Kernel, original: Kernel) -> list[int]:
+    """The numbers of the lines whose code is new, or that follow deleted code."""
+    old, new = ([line.text.partition("//")[0] for line in k.lines] for k in (original, kernel))
+    changed = []
+    for tag, start, stop, first, last in _changes(old, new):
+        written = [at + 1 for at in range(first, last) if new[at].strip()]
+        if tag != "equal" and (written or "".join(old[start:stop]).strip()):
+            changed += written or [min(first + 1, len(new))]
+    return changed
+
+
 def located(fault: Fault, kernel: Kernel, original: Kernel) -> Fault:
     """The fault with its line's text and operator. One with no line is put down to the edit."""
     number, message = fault.line, fault.message
     if number is None and kernel is not original and fault.kind != "build":
-        texts = [line.text for line in kernel.lines]
-        changes = _changes([line.text for line in original.lines], texts)
-        changed = [
-            min(at + 1, len(texts))
-            for tag, _, _, first, last in changes
-            if tag != "equal"
-            for at in range(first, max(last, first + 1))
-        ]
-        loops = [n for n in changed if fault.kind == "timeout" and _LOOP.search(texts[n - 1])]
+        changed = _changed_lines(kernel, original)
+        written = "|".join(a.name for a in kernel.arguments if a.access == "write")
+        telltale = _LOOP if fault.kind == "timeout" else rf"\b({written})\b.*;"
+        suspects = [n for n in changed if re.search(telltale, kernel.lines[n - 1].text)]
         if changed:
-            number = (loops or changed)[0]
-            others = len(changed) - 1
+            number, others = (suspects or changed)[0], len(changed) - 1
             message += " The edit changed this line" + (f" and {others} more:" if others else ":")
     if number is None or not 1 <= number <= len(kernel.lines):
         return fault

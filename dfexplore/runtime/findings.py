@@ -138,7 +138,8 @@ class SanitizeReport(Displayable):
     log: str
     """Oclgrind's own words."""
     sampled: tuple[int, ...] = ()
-    """The kernels too large to simulate whole: only their first and last work-groups ran."""
+    """The kernels too large to simulate whole: their first and last work-groups ran, or as
+    much of those as the time allowed."""
 
     @property
     def ok(self) -> bool:
@@ -154,7 +155,7 @@ class SanitizeReport(Displayable):
         lines = [str(fault) for fault in self.faults] or [clean]
         if self.sampled:
             numbers = ", ".join(map(str, self.sampled))
-            lines.append(f"Only the first and last work-groups ran in kernel {numbers}.")
+            lines.append(f"Kernel {numbers}: too large to simulate whole, so only a part ran.")
         return "\n".join(lines)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -155,6 +156,11 @@ def operands(kernel: Kernel, arrays: Mapping[Tensor, np.ndarray]) -> dict[int, n
         for at, a in enumerate(kernel.arguments)
         if a.access == "read" and a.tensor is not None
     }
+
+
+def require_time_limit(seconds: object) -> None:
+    if not isinstance(seconds, Real) or not float(seconds) > 0:
+        raise Error(f"time_limit must be a number of seconds above 0, not {seconds!r}.")
 
 
 def kernel_number(owner: Code | Plan, kernel: object) -> int:

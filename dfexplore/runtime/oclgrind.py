@@ -5,66 +5,98 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dfexplore import limits
 from dfexplore.codegen.kernel import Code
 from dfexplore.errors import Error
 from dfexplore.runtime import progress
 from dfexplore.runtime.compiler import compiled_alone, kernel_of
+from dfexplore.runtime.editing import located
 from dfexplore.runtime.expectation import steps_of
 from dfexplore.runtime.findings import Fault, FaultKind, KernelError, SanitizeReport
 from dfexplore.runtime.inputs import seeded
-from dfexplore.runtime.manifest import Launch, launch_of, operands
+from dfexplore.runtime.manifest import (
+    Launch,
+    kernel_number,
+    launch_of,
+    operands,
+    require_time_limit,
+)
 from dfexplore.runtime.session import Session, as_bytes, cl
 from dfexplore.runtime.worker import Worker
 
 NOT_INSTALLED = (
     "Sanitizing needs Oclgrind, and `oclgrind` is not on the PATH. Install it with "
-    "`sudo apt install oclgrind` on Debian and Ubuntu, or `brew install oclgrind` on macOS."
+    "`sudo apt install oclgrind` on Debian and Ubuntu, or from your system's own packages."
 )
 WHOLE_WORK = 1_000_000
 """Operations plus bytes up to which every work-group is simulated: a few seconds' worth."""
-SLOWDOWN = 6
-"""How much longer than its time limit an edited kernel may take in the simulator."""
+_BYTES_PER_BYTE = 55
+"""What the race detector keeps for each byte of a buffer, as measured."""
 
-_OPTIONS = ("--data-races", "--max-errors", "200", "--local-mem-size", str(1 << 24))
+_OPTIONS = (
+    "--data-races",
+    *("--max-errors", "1000"),
+    *("--local-mem-size", str(1 << 24)),
+    *("--global-mem-size", str((1 << 32) - 1)),
+)
 
 
 def sanitize(
-    code: Code, kernels: Iterable[int] | None = None, time_limits: Mapping[int, float] = {}
+    code: Code,
+    kernels: Iterable[int] | None = None,
+    time_limit: float = 30.0,
+    edited: Collection[int] = (),
 ) -> SanitizeReport:
-    """Simulates the kernels with these numbers, or all, on seeded values. It needs no device."""
+    """Simulates the kernels with these numbers, or all, on seeded values. It needs no device.
+
+    A simulation that takes more than `time_limit` seconds is stopped. That is a fault only
+    in the `edited` kernels, since a generated one has no endless loop.
+    """
+    require_time_limit(time_limit)
     code.plan.workload.require_trust()
     if (command := shutil.which("oclgrind")) is None:
         raise Error(NOT_INSTALLED)
-    chosen = tuple(range(len(code.kernels)) if kernels is None else kernels)
+    given = code.kernels if kernels is None else kernels
+    chosen = tuple(kernel_number(code, kernel) for kernel in given)
     if any(re.search(r"\basm\b", code.kernels[index].source) for index in chosen):
         raise Error('Oclgrind cannot simulate inline PTX. Compile with target="gpu" to sanitize.')
     faults: list[Fault] = []
     logs, sampled, seen = [], [], set()
-    memory = ("--global-mem-size", str((1 << 32) - 1))
-    with Worker([command, *_OPTIONS, *memory]) as worker:
+    with Worker([command, *_OPTIONS]) as worker:
         for index in progress.steps("Simulating kernels", chosen):
-            kernel, limit = code.kernels[index], time_limits.get(index)
-            launch = launch_of(kernel, limit and limit * SLOWDOWN)
+            kernel = code.kernels[index]
+            launch = launch_of(kernel, time_limit)
             sample = launch.work > WHOLE_WORK
-            if launch.is_empty or (twin := (launch.source, launch.window)) in seen:
+            if launch.is_empty or (twin := (kernel.normal_source, launch.window)) in seen:
                 continue
             seen.add(twin)
-            sampled += [index] * sample
+            size = sum(slot.nbytes for slot in launch.arguments)
+            limits.require_memory(size * _BYTES_PER_BYTE, f"Simulating kernel {index}")
             arrays = seeded(kernel.group.inputs, steps_of(kernel), 0)
             try:
                 worker.call(_simulate, None, launch, operands(kernel, arrays), sample)
             except KernelError as error:
-                faults += error.faults
+                if index in edited or error.faults[0].kind != "timeout":
+                    faults += map(_as_simulated, error.faults)
+                else:
+                    sample = True
+            sampled += [index] * sample
             logs.append(worker.output)
             faults += parse(index, worker.output)
             if worker.output:
                 worker.close()  # its count of errors starts again
-    return SanitizeReport(chosen, tuple(faults), "".join(logs), tuple(sampled))
+    placed = (located(f, code.kernels[f.kernel], code.kernels[f.kernel]) for f in faults)
+    return SanitizeReport(chosen, tuple(placed), "".join(logs), tuple(sampled))
+
+
+def _as_simulated(fault: Fault) -> Fault:
+    slow = " Oclgrind is thousands of times slower than a device, so smaller shapes may do too."
+    return replace(fault, message=fault.message + slow) if fault.kind == "timeout" else fault
 
 
 def _simulate(

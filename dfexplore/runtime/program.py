@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ import numpy as np
 from dfexplore import devices, targets
 from dfexplore.codegen.kernel import Code, Kernel, Schedule
 from dfexplore.display import format_bytes, plural
-from dfexplore.errors import Error
 from dfexplore.fusion.plan import Plan
 from dfexplore.runtime import checking, editing, oclgrind, profiling, tuning
 from dfexplore.runtime.compiler import resources_of
@@ -24,13 +22,14 @@ from dfexplore.runtime.executor import Executor
 from dfexplore.runtime.exporting import export
 from dfexplore.runtime.findings import CheckReport, Fault, KernelError, Resources, SanitizeReport
 from dfexplore.runtime.inputs import is_device_array, seeded_inputs, to_host
-from dfexplore.runtime.manifest import Constants, kernel_number, manifest_of
+from dfexplore.runtime.manifest import Constants, kernel_number, manifest_of, require_time_limit
 from dfexplore.runtime.session import alignment_of, cl, require_room, session_of
 from dfexplore.runtime.timings import Profile, Tuning
 from dfexplore.runtime.worker import Worker, on_device, shared_worker
 from dfexplore.sketch.arrays import check_names, checked_input
 
 Inputs = Mapping[str, Any]
+_PRINTED = 20_000
 
 
 def compile_plan(
@@ -148,8 +147,7 @@ class Program:
         `source` may also be a kernel from `dfx.KernelBuilder`.
         """
         index = kernel_number(self.code, kernel)
-        if not isinstance(time_limit, Real) or not time_limit > 0:
-            raise Error(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
+        require_time_limit(time_limit)
         kernels = list(self.code.kernels)
         kernels[index] = editing.edited(kernels[index], source, window)
         code = replace(self.code, kernels=tuple(kernels))
@@ -168,11 +166,10 @@ class Program:
             self._load(code)
         return found
 
-    def sanitize(self, kernel: int | None = None) -> SanitizeReport:
+    def sanitize(self, kernel: int | None = None, *, time_limit: float = 30.0) -> SanitizeReport:
         """Runs a kernel, or each, under Oclgrind, to find bad accesses and races by line."""
-        count = len(self.code.kernels)
-        chosen = range(count) if kernel is None else [kernel_number(self.code, kernel)]
-        report = oclgrind.sanitize(self.code, chosen, self._time_limits)
+        chosen = None if kernel is None else [kernel]
+        report = oclgrind.sanitize(self.code, chosen, time_limit, self._time_limits)
         return replace(report, faults=self.locate(report.faults))
 
     def resources(self, kernel: int) -> Resources:
@@ -220,7 +217,7 @@ class Program:
         except KernelError as error:
             raise KernelError(self.locate(error.faults)) from None
         if self.worker is not None:
-            sys.stdout.write(self.worker.output)  # what an edited kernel's printf said
+            sys.stdout.write(self.worker.output[:_PRINTED])  # an edited kernel's printf
         return results
 
     def _run_on_device(self, inputs: Inputs) -> list[Any]:

@@ -15,12 +15,13 @@ from dfexplore.runtime.worker import Worker, on_device
 
 _CHAINS = 12
 """Independent sums: enough to fill two pipelined multiply-add units, few enough for registers."""
-_SECONDS = 0.15
+_SECONDS = 0.6
+"""Many short samples, of which the best counts: other programs can only slow one down."""
 
 _COPY = """
 __kernel void copy(__global const {vector} *from, __global {vector} *to) {{
     size_t start = get_global_id(0) * {run};
-    for (size_t i = start; i < start + {run}; i++) to[i] = from[i] + 1.0f;
+    for (size_t i = start; i < start + {run}; i++) to[i] = {read}[i] + 1.0f;
 }}
 """
 _MULTIPLY_ADD = """
@@ -56,11 +57,14 @@ def _measure(session: Session) -> Ceilings:
 
     size = min((128 if on_cpu else 512) << 20, device.max_mem_alloc_size // 2) >> 20 << 20
     run = 2048 if on_cpu else 1
-    source = _COPY.format(vector=f"float{target.lanes}", run=run)
     window = Window((size // (4 * target.lanes * run),), local)
-    copy = Launch(0, source, (), window, (_floats(size // 4),) * 2, (1,))
+    # A CPU reads a cache line before it writes it, so there a copy in place wastes least.
+    source = _COPY.format(vector=f"float{target.lanes}", run=run, read="to" if on_cpu else "from")
+    copy = Launch(
+        0, source, (), window, (_floats(1 if on_cpu else size // 4), _floats(size // 4)), (1,)
+    )
 
-    lanes, steps = (target.lanes, 100_000) if on_cpu else (1, 4096)
+    lanes, steps = (target.lanes, 20_000) if on_cpu else (1, 4096)
     items = target.units * (8 if on_cpu else 16 * local[0])
     source = _MULTIPLY_ADD.format(
         vector=f"float{lanes if on_cpu else ''}", chains=_CHAINS, steps=steps
@@ -68,7 +72,7 @@ def _measure(session: Session) -> Ceilings:
     slots = _floats(_CHAINS * lanes), _floats(items * lanes)
     arithmetic = Launch(1, source, (), Window((items,), local), slots, (1,))
 
-    times = race(session, [(copy, {}), (arithmetic, {})], 2 * _SECONDS)
+    times = race(session, [(copy, {}), (arithmetic, {})], _SECONDS)
     copying, computing = (min(timing.samples) for timing in times)
     return Ceilings(
         session.label, 2 * size / copying, 2 * _CHAINS * steps * lanes * items / computing

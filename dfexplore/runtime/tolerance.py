@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ _ULPS = {p.DIV: 3, p.SQRT: 3, p.POW: 16, p.ERF: 16} | dict.fromkeys(
 )
 """At least what OpenCL allows its own functions."""
 _CUSTOM_ULPS = 32
+_SLAB = 12_000
 _SLOPES = {p.NEG: 1.0, p.ABS: 1.0, p.SIN: 1.0, p.COS: 1.0, p.ERF: 2 / math.sqrt(math.pi)}
 
 
@@ -56,14 +57,30 @@ def estimate(
     if not tensor.size:
         return Estimate(np.empty(tensor.shape, tensor.dtype), None)
 
-    def shaped(values: Any, dtype: str) -> np.ndarray:
-        return np.broadcast_to(values, spread).astype(dtype, "C", copy=False).reshape(tensor.shape)
-
+    values = np.empty(spread, "float64" if tensor.dtype == "float32" else tensor.dtype)
+    tolerance = None
     with np.errstate(all="ignore"):
-        bounder = _Bounder([*axes, *summed], known, early_half)
-        kept = "float64" if tensor.dtype == "float32" else tensor.dtype
-        values, error = shaped(bounder.value(formula.body), kept), bounder.error(formula.body)
-        return Estimate(values, None if error is None else shaped(error, "float64"))
+        whole = _Bounder([*axes, *summed], known, early_half)
+        for slab in _slabs(spread) if formula.is_pointwise else [...]:
+            bounder = whole if slab is ... else whole.within(slab, formula.reads, spread)
+            values[slab] = bounder.value(formula.body)
+            if (error := bounder.error(formula.body)) is not None:
+                tolerance = np.zeros(spread) if tolerance is None else tolerance
+                tolerance[slab] = error
+    shaped = None if tolerance is None else tolerance.reshape(tensor.shape)
+    return Estimate(values.reshape(tensor.shape), shaped)
+
+
+def _slabs(shape: Sequence[int]) -> Iterator[Any]:
+    """Indices of parts that stay in the cache, which makes the many passes three times faster."""
+    if math.prod(shape) <= _SLAB:
+        yield ...
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _SLAB)
+    step = _SLAB // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step))
 
 
 def deviation(a: Any, b: Any) -> np.ndarray:
@@ -82,6 +99,16 @@ class _Bounder(Evaluator):
         self.tolerances = {t: e.tolerance for t, e in known.items() if e.tolerance is not None}
         self.early_half = early
         self.errors: dict[Expr, Any] = {}
+
+    def within(self, slab: Any, reads: Sequence[Read], shape: Sequence[int]) -> _Bounder:
+        """For a pointwise formula, a bounder that sees only a part of what is read."""
+        part = copy.copy(self)
+        part.known = {read: np.broadcast_to(self.value(read), shape)[slab] for read in reads}
+        errors = {read: self.error(read) for read in reads}
+        part.errors = {
+            r: e if e is None else np.broadcast_to(e, shape)[slab] for r, e in errors.items()
+        }
+        return part
 
     def _compute(self, node: Expr) -> Any:
         values = super()._compute(node)

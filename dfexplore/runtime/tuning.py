@@ -53,7 +53,7 @@ def tune(program: Program, seconds: float, show: bool) -> tuple[Tuning, Code]:
             twins[kernel.config_id].append(kernel)
     searches = [_Search(program, kernels) for kernels in twins.values()]
     hidden = not show or progress.in_job()
-    bar_format = "Tuning {bar} {n:.0f} of {total:.0f} s{postfix}"
+    bar_format = "Tuning {bar} {n:.1f} of {total:.3g} s{postfix}"
     with tqdm(total=max(seconds, 1e-9), disable=hidden, leave=False, bar_format=bar_format) as bar:
         while (spent := time.perf_counter() - start) < seconds:
             progress.report("Tuning", spent, seconds)

@@ -28,7 +28,7 @@ _START = (
     "import sys; sys.path[:] = sys.argv[2:]; from dfexplore.runtime.serve import serve; serve()"
 )
 _POLL_SECONDS = 0.02
-_OUTPUT_BYTES = 20_000
+_OUTPUT_BYTES = 2_000_000
 
 
 class Worker:
@@ -102,6 +102,7 @@ class Worker:
         try:
             kind, value = process.exchange((released, *request))
         except BaseException:
+            self.output = process.printed()
             self.close()
             raise
         self.output = process.printed()
