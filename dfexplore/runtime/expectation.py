@@ -102,9 +102,8 @@ def _has_exp(step: Tensor) -> bool:
 
 def _is_winograd(kernel: Kernel, step: Tensor) -> bool:
     reduction = formula_of(step).reduction
-    layouts = (argument.packing.layout for argument in kernel.arguments if argument.packing)
     is_convolution = reduction is not None and reduction.extents[:2] == (3, 3) and step.ndim >= 3
-    return is_convolution and any("winograd" in layout.lower() for layout in layouts)
+    return is_convolution and (kernel.schedule.winograd or 1) > 1
 
 
 def _shared_with_neighbours(image: Estimate) -> Estimate:
