@@ -52,6 +52,9 @@ class Source:
     def line(self, text: str, probe: Probe | None = None) -> None:
         self.body.append(Line(INDENT * len(self.scopes) + text, self.owner, probe))
 
+    def take_back_line(self) -> None:
+        self.body.pop()
+
     def section(self, comment: str) -> None:
         """Opens a part of the kernel with a comment."""
         if self.body and not self.body[-1].text.endswith("{"):
@@ -87,7 +90,7 @@ class Source:
     def block(self, head: str = "", bounds: Iterable[Bound] = ()) -> Iterator[None]:
         """A pair of braces, inside which `bounds` hold."""
         if head.startswith("else"):
-            self.body.pop()
+            self.take_back_line()
             head = f"}} {head}"
         self.line(f"{head} {{".lstrip())
         self.scopes.append(Scope(bounds=tuple(bounds)))

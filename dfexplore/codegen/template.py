@@ -70,6 +70,9 @@ class TemplateBuilder(KernelBuilder):
         indent = self.body[-1].text[: -len(self.body[-1].text.lstrip())]
         self.templates[self.owner].append(indent + template)
 
+    def take_back_line(self) -> None:
+        self.templates[self.body.pop().component].pop()
+
     def frame_lines(self, name: str, arguments: Sequence[Argument]) -> list[Line]:
         sections = {"{{arguments}}": self.parameter_lines(arguments), "{{components}}": self.body}
         tags = {"summary": self.summary, "kernel_name": name}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -40,6 +41,7 @@ class Cluster:
     target: Target
     pointwise: Pointwise | None
     only_views: bool
+    serial: int = field(default_factory=itertools.count().__next__, init=False)
     rank: tuple[int, ...] = field(default=(), init=False)
     """Higher than that of every cluster that it reads from."""
 

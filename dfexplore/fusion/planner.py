@@ -46,7 +46,7 @@ class _Planner:
         self.partition, self.graph, self.policy = partition, partition.graph, policy
         self.cuts, self.forced = cuts, forced
         self.decisions: dict[Edge, Decision] = {}
-        self.tried: set[tuple[Edge, Cluster, Cluster]] = set()
+        self.tried: set[tuple[Edge, int, int]] = set()
         self.merges = 0
         place = {component: n for n, component in enumerate(self.graph.components)}
         self.edges = [
@@ -107,12 +107,10 @@ class _Planner:
         partition = self.partition
         for loader in self._loaders(edge):
             source = partition.home[edge.producer]
-            if (
-                loader not in partition.holders[edge.consumer]
-                or (edge, source, loader) in self.tried
-            ):
+            attempt = (edge, source.serial, loader.serial)
+            if loader not in partition.holders[edge.consumer] or attempt in self.tried:
                 continue
-            self.tried.add((edge, source, loader))
+            self.tried.add(attempt)
             repeats = (
                 self.policy.repeat_views
                 and source.only_views

@@ -31,8 +31,6 @@ from dfexplore.fusion.placement import volume
 
 FIRST_CACHE_BYTES = 16 << 10
 """The share of the first-level cache that the left operand can count on."""
-PREFETCHED_BYTES = 128 << 10
-"""Weights from this size on are likely to come from memory, so they are fetched ahead."""
 
 
 def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
@@ -215,14 +213,9 @@ class _Schedule:
         sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
         with k.loops(product.depth, self._unroll) as steps, k.at(steps):
             step = step_number(steps)
-            if packed is not None and read is not None and read.tensor.nbytes >= PREFETCHED_BYTES:
-                pace = -(-tiling.n0 // self.shares.tiles.size)
-                ahead = packed.offset(
-                    panel + 1, step * 0, (turn * volume(product.depth) + step) * pace
-                )
-                k.line(
-                    f"{k.use('PREFETCH')}({k.address(packed.pointer, ahead)});  // the next panel"
-                )
+            if packed is not None:
+                depth = volume(product.depth)
+                packed.prefetch(panel, turn * depth + step, self.shares.tiles.size * depth)
             multiply_step(k, sums, lambda row: left(first_row + row), right)
         return sums
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ from dfexplore.display import plural
 from dfexplore.formula.expr import Computed, Read
 from dfexplore.formula.index import ZERO, Index, Var, flatten, linear
 from dfexplore.fusion.placement import volume
+
+PREFETCHED_BYTES = 128 << 10
+"""Weights from this size on are likely to come from memory, so they are fetched ahead."""
 
 LeftReader = Callable[[Index], Value]
 """The left element of a row, at the step of the sum that `k.at` has set."""
@@ -53,7 +57,7 @@ class Window:
         return [part.substitute(band) for part in parts]
 
     def floats(self, rows: int) -> int:
-        return int(np.prod([part.high + 1 for part in self.moving(rows)]))
+        return math.prod(part.high + 1 for part in self.moving(rows))
 
 
 def staged_window(
@@ -127,12 +131,19 @@ class PackedRight:
             read,
             [*self.batch, *product.depth, problem.column],
             f"{plural(tiling.panels.blocks, 'panel')} of {depth} x {tiling.n0}; in {tiling.lanes}s",
-            int(np.prod(self.shape)),
+            math.prod(self.shape),
             lambda values: in_panels(values.reshape(batch, depth, -1), tiling),
         )
 
     def offset(self, panel: Index, step: Index, within: Index) -> Index:
         return flatten((*map(self.k.bound, self.batch), panel, step, within), self.shape)
+
+    def prefetch(self, panel: Index, turn: Index, turns: int) -> None:
+        """Asks for a little of the next panel on each of the `turns` that this one takes."""
+        k, size = self.k, volume(self.product.depth) * self.tiling.n0
+        if 4 * math.prod(self.shape) >= PREFETCHED_BYTES:
+            ahead = self.offset(panel + 1, ZERO, turn * -(-size // turns))
+            k.line(f"{k.use('PREFETCH')}({k.address(self.pointer, ahead)});  // the next panel")
 
     def load(self, panel: Index, step: Index, vector: Index, lane: Index) -> Value:
         self.k.note_reads(self.product.right)

@@ -23,6 +23,8 @@ class Shares(NamedTuple):
 
     tiles: Sampler
     panels: Sampler
+    cycles: float
+    """Roughly the kernel's time."""
 
 
 def cache_bytes(target: Target) -> int:
@@ -34,15 +36,15 @@ def choose_shares(
     tiling: Tiling, batch: int, target: Target, cycles: Callable[[int, int], float | None]
 ) -> Shares | None:
     """The quickest sharing. `cycles(tiles, panels)` is a work-item's time, or None if too big."""
-    best: tuple[float, Shares] | None = None
+    best: Shares | None = None
     for tiles in _even_cuts(tiling.rows.blocks, target.units):
         for panels in _even_cuts(tiling.panels.blocks, target.units):
             if (each := cycles(tiles.size, panels.size)) is not None:
                 rounds = -(-batch * tiles.blocks * panels.blocks // target.units)
                 time = rounds * (each + ITEM_CYCLES)
-                if best is None or time < best[0]:
-                    best = time, Shares(tiles, panels)
-    return None if best is None else best[1]
+                if best is None or time < best.cycles:
+                    best = Shares(tiles, panels, time)
+    return best
 
 
 def _even_cuts(count: int, units: int) -> list[Sampler]:

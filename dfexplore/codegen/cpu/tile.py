@@ -55,7 +55,7 @@ class Tiling:
     @property
     def step_cycles(self) -> float:
         """One step of one tile: two multiply-adds a cycle, if their latency and loads allow."""
-        busy = max(self.m0 * self.vectors / 2, 4, self.vectors * 2)
+        busy = max(self.m0 * self.vectors / 2, 4, self.vectors * 2, (self.m0 + self.vectors) * 0.6)
         return busy + (self.m0 + 3 * self.vectors) / 16
 
     @property

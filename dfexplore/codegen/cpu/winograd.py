@@ -7,16 +7,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from dfexplore.codegen.accumulator import folded
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, constant_read, packed_pointer
+from dfexplore.codegen.contraction import Contraction, constant_read
 from dfexplore.codegen.cpu import winograd_transforms as transforms
-from dfexplore.codegen.cpu.operands import in_panels
-from dfexplore.codegen.cpu.shares import FAR_BYTES_PER_CYCLE, cache_bytes, choose_shares, within
+from dfexplore.codegen.cpu.operands import PackedRight, step_number
+from dfexplore.codegen.cpu.shares import (
+    FAR_BYTES_PER_CYCLE,
+    Shares,
+    cache_bytes,
+    choose_shares,
+    within,
+)
 from dfexplore.codegen.cpu.staging import put
-from dfexplore.codegen.cpu.tile import cells, multiply_step, new_sums, tilings
+from dfexplore.codegen.cpu.tile import Tiling, cells, multiply_step, new_sums, tilings
 from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
@@ -25,13 +29,14 @@ from dfexplore.codegen.syntax import Value
 from dfexplore.formula import primitives as p
 from dfexplore.formula.expr import Bound, Computed, Expr, Read
 from dfexplore.formula.functions import guard
-from dfexplore.formula.index import Index, Var, flatten, unflatten
+from dfexplore.formula.index import ZERO, Index, Position, Var, unflatten
 from dfexplore.fusion.placement import volume
 
 MIN_CHANNELS = 16
 """With fewer channels on either side, the transforms cost more than the products save."""
-MIN_PATCHES = 32
-"""With fewer patches, reading the larger weights costs more than the products save."""
+WEIGHT_CYCLES = 2.5
+"""For one vector of weights at one point."""
+TILINGS_TRIED = 8
 PADDING = 16
 """Floats between the points' arrays, which would otherwise fall on the same cache sets."""
 
@@ -49,16 +54,13 @@ def fitted(k: KernelBuilder, problem: Contraction, wish: Schedule) -> Winograd |
     (*_, oy, ox), (ky, kx, channel) = problem.m, product.depth
     if image.position[-3:] != (oy + ky, ox + kx, channel):
         return None
-    if wish.winograd == 1 or weights.tensor.dtype != "float32":
-        return None
-    for side in (4, 2):
-        patches = volume(problem.m[:-2]) * math.prod(-(-var.extent // side) for var in (oy, ox))
-        pays = patches >= MIN_PATCHES and min(channel.extent, problem.columns) >= MIN_CHANNELS
-        if pays if wish.winograd is None else wish.winograd >= side:
-            schedule = Winograd(k, problem, wish, side, image, weights)
-            if schedule.shares is not None:
-                return schedule
-    return None
+    schedules = [Winograd(k, problem, wish, side, image, weights) for side in (4, 2)]
+    if wish.winograd is not None:
+        return next((s for s in schedules if s.shares and s.side <= wish.winograd), None)
+    best = min(schedules, key=lambda schedule: schedule.cycles)
+    plain = tilings(problem.rows, problem.columns, k.target, wish)[0].cycles * volume(product.depth)
+    is_wide = min(channel.extent, problem.columns) >= MIN_CHANNELS
+    return best if is_wide and best.cycles < 0.85 * plain / k.target.units else None
 
 
 class Winograd:
@@ -78,22 +80,24 @@ class Winograd:
         *images, oy, ox = problem.m
         self.patches = (*(v.extent for v in images), -(-oy.extent // side), -(-ox.extent // side))
         self.options = tilings(math.prod(self.patches), problem.columns, k.target, wish)
-        self.tiling = self.options[0]
-        self.shares = choose_shares(self.tiling, 1, k.target, self._cycles)
+        self.tiling, self.cycles = self.options[0], math.inf
+        self.shares: Shares | None = None
+        for tiling in self.options[:TILINGS_TRIED]:
+            shares = choose_shares(tiling, 1, k.target, partial(self._cycles, tiling))
+            if shares is not None and shares.cycles < self.cycles:
+                self.tiling, self.shares, self.cycles = tiling, shares, shares.cycles
 
-    def _cycles(self, tiles: int, panels: int) -> float | None:
-        tiling, target = self.tiling, self.k.target
+    def _cycles(self, tiling: Tiling, tiles: int, panels: int) -> float | None:
+        target, channels = self.k.target, self.channels
         patches = min(tiles * tiling.m0, tiling.rows.extent)
-        held = 4 * self.points * (patches * (self.channels + tiling.n0) + 2 * PADDING)
+        held = 4 * self.points * (patches * (channels + tiling.n0) + 2 * PADDING)
+        held += 4 * self.span * channels * tiling.n0
         if held > target.local_bytes - 256:
             return None
-        weights = 4 * self.points * self.channels * tiling.n0
-        cycles = self.points * tiles * panels * self.channels * tiling.step_cycles
-        cycles += self.points * patches * self.channels * 6 / target.lanes
-        is_cached = weights * tiling.panels.blocks + held < cache_bytes(target) * 7 // 8
-        far = 0 if is_cached else weights * panels
-        far += held * panels * (held > cache_bytes(target) * 3 // 4)
-        return cycles + far / FAR_BYTES_PER_CYCLE + weights * panels / 128
+        products = tiles * tiling.step_cycles + tiling.vectors * WEIGHT_CYCLES
+        cycles = self.points * channels * (panels * products + patches * 6 / target.lanes)
+        crowding = held + 4 * 9 * channels * tiling.n0 - cache_bytes(target) * 3 // 4
+        return cycles + max(crowding, 0) * 3 * panels / FAR_BYTES_PER_CYCLE
 
     def write(self) -> Kernel:
         k, tiling, shares, side = self.k, self.tiling, self.shares, self.side
@@ -106,6 +110,7 @@ class Winograd:
         row_share, column_share = k.grid(
             row_share=shares.tiles.blocks, column_share=shares.panels.blocks
         )
+        self.packed = PackedRight(k, self.problem, self.product, self.weights, tiling)
         first = k.let("first_patch", (row_share * held).clamp(high=tiling.rows.extent - held))
         inputs = k.tile("inputs", self.points * (held * self.channels + PADDING), local=True)
         products = k.tile(
@@ -173,43 +178,58 @@ class Winograd:
                     offset = point * pitch + number * self.channels + channel
                     put(k, inputs, offset, k.cell(patch, point))
 
+    def _transform_weights(self, panel: Index, line: Index) -> Tile:
+        """One line of points. Transformed ahead of time, weights would take four times the memory."""
+        k, tiling = self.k, self.tiling
+        name, spread = f"inline_weights_to_points{tiling.lanes}", f"inline_spread{self.side}"
+        k.include(name, transforms.weight_function(name, self.side, tiling.lanes))
+        k.include(spread, transforms.weight_table(spread, self.side))
+        filters = k.tile(
+            "filters", self.span, self.channels * tiling.vectors + 1, lanes=tiling.lanes, local=True
+        )
+        k.section(f"The 3 x 3 weights become this line's {self.span} points.")
+        with k.loop("channel", self.channels) as channel, k.loop("v", tiling.vectors) as vector:
+            taps = k.tile("taps", self.span, lanes=tiling.lanes)
+            with k.loop("x", 3, True) as x, k.lanes(tiling.lanes) as lane:
+                k.line(f"{k.cell(taps, x)} = 0.0f;")
+                with k.loop("y", 3, True) as y:
+                    weight = self._weight(panel, vector, lane, (y, x, channel))
+                    k.line(f"{k.cell(taps, x)} += {spread}[{k.index(line * 3 + y)}] * {weight};")
+            k.line(f"{name}({taps.name}, 1);")
+            with k.loop("x", self.span, True) as x:
+                cell = k.cell(filters, x, channel * tiling.vectors + vector)
+                k.line(f"{cell} = {k.cell(taps, x)};")
+        return filters
+
+    def _weight(self, panel: Index, vector: Index, lane: Index, tap: Position) -> Value:
+        tiling, steps = self.tiling, dict(zip(self.product.depth, tap, strict=True))
+        column = tiling.columns.start(tiling.panels.start(panel) + vector) + lane
+        with self.k.at(steps | {self.problem.column: column}):
+            return self.packed.load(panel, step_number(steps), vector, lane)
+
     def _multiply(self, inputs: Tile, products: Tile, held: int, panel: Index) -> None:
-        k, tiling, channels = self.k, self.tiling, self.channels
-        shape = (tiling.panels.blocks, self.points, channels, tiling.n0)
-        layout = f"winograd: panel, point, channel, filter = {shape}; in {tiling.lanes}s"
-        variables = [*self.product.depth, self.problem.column]
-        weights = packed_pointer(k, self.weights, variables, layout, math.prod(shape), self._pack)
+        k, tiling, channels, span = self.k, self.tiling, self.channels, self.span
         pitch, tiles = inputs.shape[0] // self.points, Sampler(held, tiling.m0)
 
         def right(vector: Index) -> Value:
-            with k.lanes(tiling.lanes) as lane:
-                column = tiling.columns.start(tiling.panels.start(panel) + vector) + lane
-                with k.at({self.product.depth[-1]: channel, self.problem.column: column}):
-                    k.note_reads(self.weights)
-                offset = flatten((panel, point, channel, vector * tiling.lanes + lane), shape)
-                return k.load_from(weights, "float32", offset)
+            return k.cell(filters, x, channel * tiling.vectors + vector)
 
         def left(row: Index) -> Value:
             return k.cell(inputs, point * pitch + (first + row) * channels + channel)
 
-        k.section("At each point, patches x channels times channels x filters, in register tiles.")
-        with k.loop("point", self.points) as point, k.loop("tile", tiles.blocks) as tile:
-            first = k.start("first_row", tiles, tile)
-            sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
-            with k.loop("channel", channels, self._unroll) as channel:
-                ahead = (tile * channels + channel) * -(-tiling.n0 // tiles.blocks)
-                ahead = flatten((panel, point + 2, channel * 0, ahead), shape)
-                k.line(f"{k.use('PREFETCH')}({k.address(weights, ahead)});  // two points ahead")
-                multiply_step(k, sums, left, right)
-            with cells(k, sums) as (row, vector):
-                cell = k.cell(products, point, (first + row) * tiling.vectors + vector)
-                k.line(f"{cell} = {k.cell(sums, row, vector)};")
-
-    def _pack(self, weights: np.ndarray) -> np.ndarray:
-        matrix = transforms.weight_matrix(self.side)
-        with np.errstate(all="ignore"):
-            points = np.kron(matrix, matrix).astype("float32") @ weights.reshape(9, -1)
-        return in_panels(points.reshape(1, -1, self.problem.columns), self.tiling)
+        with k.loop("line", span, False) as line:
+            filters = self._transform_weights(panel, line)
+            k.section("At each point, patches x channels times channels x filters, in tiles.")
+            with k.loop("x", span, False) as x, k.loop("tile", tiles.blocks) as tile:
+                point, first = k.let("point", line * span + x), k.start("first_row", tiles, tile)
+                sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
+                with k.loop("channel", channels, self._unroll) as channel:
+                    turn = (point * tiles.blocks + tile) * channels + channel
+                    self.packed.prefetch(panel, turn, self.points * tiles.blocks * channels)
+                    multiply_step(k, sums, left, right)
+                with cells(k, sums) as (row, vector):
+                    cell = k.cell(products, point, (first + row) * tiling.vectors + vector)
+                    k.line(f"{cell} = {k.cell(sums, row, vector)};")
 
     def _transform_results(
         self, products: Tile, first: Index, held: int, due: Index, panel: Index
@@ -219,14 +239,13 @@ class Winograd:
         with k.loop("patch", held) as number, k.when([Bound(first + number - due, 0, held)]):
             corner = self._corner(first + number)
             results = k.tile("results", side * side, tiling.vectors, lanes=tiling.lanes)
-            with k.loop("v", tiling.vectors) as vector, k.lanes(tiling.lanes) as lane:
+            with k.loop("v", tiling.vectors) as vector, k.lanes(tiling.lanes):
                 patch = k.tile("values", self.points, lanes=tiling.lanes)
                 with k.loop("point", self.points, True) as point:
                     cell = k.cell(products, point, number * tiling.vectors + vector)
                     k.line(f"{k.cell(patch, point)} = {cell};")
                 self._transform(patch, "from_points", transforms.output_function, side)
-                with k.at({problem.column: tiling.column(k, panel, vector) + lane}):
-                    self._keep(patch, results, vector, corner)
+                self._keep(patch, results, panel, vector, corner)
             if is_transposed(k, k.frame.stores, problem.m[-1:], problem.column, side):
                 with (
                     k.loop("y", side) as y,
@@ -258,7 +277,9 @@ class Winograd:
         k.pin(self.product.reduction, result)
         k.store_results()
 
-    def _keep(self, patch: Tile, results: Tile, vector: Index, corner: dict[Var, Index]) -> None:
+    def _keep(
+        self, patch: Tile, results: Tile, panel: Index, vector: Index, corner: dict[Var, Index]
+    ) -> None:
         k, side = self.k, self.side
         check = Value(k.name("check"), "float32", patch.lanes)
         k.line(f"{check.type} {check} = 0.0f;")
@@ -268,8 +289,11 @@ class Winograd:
             k.line(f"{check} += {result} * 0.0f;")
 
         def redo() -> None:
-            value = k.value(self.product.reduction).widened(patch.lanes)
-            k.line(f"{k.cell(results, pixel, vector)} = {value};")
+            result = k.cell(results, pixel, vector)
+            k.line(f"{result} = 0.0f;")
+            with k.loops(self.product.depth) as steps, k.at(steps):
+                weight = self._weight(panel, vector, k.lane or ZERO, tuple(steps.values()))
+                k.line(f"{result} += {k.value(self.image).within()} * {weight};")
 
         k.line("// The transforms spread a NaN or an infinity, so such a patch is summed plainly.")
         with k.block(f"if ({folded(k, p.ADD, check)} != 0.0f)"), k.plainly():

@@ -1,4 +1,4 @@
-"""Winograd's transforms for three taps, derived by interpolating at 0, some ±points and infinity."""
+"""Winograd's transforms for three taps, from interpolating at 0, some ±points and infinity."""
 
 from __future__ import annotations
 
@@ -22,8 +22,7 @@ def _without(side: int, point: float | None) -> np.ndarray:
     return polynomial.polyfromroots([other for other in _all_points(side) if other != point])
 
 
-def weight_matrix(side: int) -> np.ndarray:
-    """Turns three taps into a value at each point."""
+def _weight_matrix(side: int) -> np.ndarray:
     rows = [p ** np.arange(3) / polynomial.polyval(p, _without(side, p)) for p in _all_points(side)]
     return np.array([*rows, [0, 0, 1]])
 
@@ -72,3 +71,18 @@ def output_function(name: str, side: int, lanes: int) -> str:
         factors = [point**power for point in POINTS[side]] + [power == 0, power == side - 1]
         body.append(f"x[{power} * step] = {_combination(factors, names)};")
     return _function("From Winograd's points to a line of results.", name, lanes, side + 2, body)
+
+
+def weight_table(name: str, side: int) -> str:
+    """OpenCL for what each of three taps adds to each point."""
+    rows = (", ".join(literal(factor).text for factor in row) for row in _weight_matrix(side))
+    return f"__constant float {name}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "};"
+
+
+def weight_function(name: str, side: int, lanes: int) -> str:
+    """OpenCL that turns three taps into a value at each point, in place."""
+    names = ["x0", "x1", "x2"]
+    body = [
+        f"x[{n} * step] = {_combination(row, names)};" for n, row in enumerate(_weight_matrix(side))
+    ]
+    return _function("From a line of taps to Winograd's points.", name, lanes, 3, body)
