@@ -43,7 +43,7 @@ PROFILES = {
         Target("cpu-avx512", "cpu", 16, 32, 4, 40e9, 500e9, 15e-6, 512 << 10),
         Target("cpu-neon", "cpu", 4, 32, 4, 30e9, 200e9, 15e-6, 256 << 10),
         Target("gpu", "gpu", 4, 128, 32, 400e9, 10e12, 8e-6, 32 << 10),
-        Target("h100", "gpu", 4, 255, 132, 3e12, 50e12, 5e-6, 48 << 10, 1024, 544, True, 90),
+        Target("h100", "gpu", 4, 255, 132, 3e12, 50e12, 5e-6, 227 << 10, 1024, 544, True, 90),
     )
 }
 
@@ -86,8 +86,15 @@ def describe(device: Any) -> Target:
         units=units,
         bandwidth=bandwidth,
         flops=profile.flops * units / profile.units,
-        local_bytes=device.local_mem_size,
+        local_bytes=_local_bytes(device, profile),
         max_work_group=min(device.max_work_group_size, 1024),
         max_arguments=device.max_parameter_size // 8,
         exact_division=bool(device.single_fp_config & rounding),
     )
+
+
+def _local_bytes(device: Any, profile: Target) -> int:
+    """Hopper reports 48 KiB. Driver 580 was seen to grant a kernel all that the chip has."""
+    if profile.nvidia == 90 and int(device.driver_version.partition(".")[0]) >= 580:
+        return profile.local_bytes
+    return device.local_mem_size

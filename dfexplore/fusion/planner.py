@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +26,19 @@ from dfexplore.sketch.workload import Workload
 MAX_PASSES = 4
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would go through the growing plan again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def make_plan(workload: Workload, policy: str | Policy, cut: Any, force: Any, target: Any) -> Plan:
     graph = ComponentGraph(workload)
     cuts, forced = named_edges(graph, "cut", cut), named_edges(graph, "force", force)

@@ -179,7 +179,7 @@ class Winograd:
                     put(k, inputs, offset, k.cell(patch, point))
 
     def _transform_weights(self, panel: Index, line: Index) -> Tile:
-        """One line of points. Transformed ahead of time, weights would take four times the memory."""
+        """One line of points. Transformed in advance, weights would take four times the memory."""
         k, tiling = self.k, self.tiling
         name, spread = f"inline_weights_to_points{tiling.lanes}", f"inline_spread{self.side}"
         k.include(name, transforms.weight_function(name, self.side, tiling.lanes))
