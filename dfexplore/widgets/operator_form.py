@@ -157,7 +157,9 @@ class OperatorForm(Form):
             unused = [dumps(t.name) for t in sources if t not in read]
             spare = [v for v in unused if v in fitting and v not in self.values.values()]
             if self.values.get(slot) not in NEW:
-                self.values[slot] = spare[-1] if spare else "constant"
+                # Random indices would be out of range.
+                new = "input" if slot == "indices" else "constant"
+                self.values[slot] = spare[-1] if spare else new
             self._suggest(sketch, slot)
 
     def _suggest(self, sketch: Sketch, slot: str) -> None:

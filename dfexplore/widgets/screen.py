@@ -86,8 +86,7 @@ class Screen(anywidget.AnyWidget):
     def _act(self, name: str, arguments: dict[str, Any], buffers: list[Any]) -> Effect | None:
         explorer = self.explorer
         before = explorer.state.work
-        if explorer.notice[0] == "bad":
-            explorer.notice = ("", "")
+        explorer.notice = ("", "")
         try:
             return self._action(name)(*buffers, **arguments)
         except Exception as error:

@@ -24,6 +24,7 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
     "docmanager-extension/plugin": {"autosave": False},
 }
+IS_READY = "window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady"
 IMPORTS = "import numpy as np, dfexplore as dfx\nfrom dfexplore import gallery, ops"
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -99,7 +100,7 @@ class Lab:
         notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
         nbformat.write(notebook, self.notebook)
         page.goto(f"{url}lab/tree/{self.notebook.name}?token={token}")
-        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady")
+        page.wait_for_function(IS_READY)
         self.python(IMPORTS)
 
     def command(self, name, **arguments):
@@ -151,12 +152,22 @@ class Lab:
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         self.python(IMPORTS)
 
+    def reload(self):
+        self.page.reload()
+        self.page.wait_for_function(IS_READY)
+
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         expect(self.page.locator("body")).to_have_attribute(
             "data-jp-theme-name", f"JupyterLab {name}"
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def save_widget_state(self):
+        """Turns on the setting that writes widgets' state into the notebook."""
+        name = "@jupyter-widgets/jupyterlab-manager:saveWidgetState"
+        self.command(name)
+        self.page.wait_for_function("(name) => jupyterapp.commands.isToggled(name)", arg=name)
 
     def saved_bytes(self):
         """The notebook's size on disk, after a save."""
@@ -223,7 +234,13 @@ class Screen:
         keys = [json.dumps(f"{kind}:{name}") for kind in ("component", "operator")]
         return self.diagram.locator(", ".join(f".dfx-node[data-link={key}]" for key in keys))
 
+    def select(self, name):
+        self.click("Fit the diagram")
+        self.node(name).click()
+        self.settle()
+
     def click_edge(self, producer, consumer):
+        self.click("Fit the diagram")
         key = "edge:" + json.dumps([producer, consumer], separators=(",", ":"))
         edge = self.diagram.locator(f"[data-link='{key}'] .dfx-hit").first
         x, y = edge.evaluate(

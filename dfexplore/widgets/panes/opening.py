@@ -62,7 +62,6 @@ class Open(Pane):
             self.explorer.say(f"Uploading {name}: {(offset + len(piece)) / size:.0%}")
             return
         self.uploaded = file
-        self.explorer.say("")
         with self.mistakes("path"):
             self._load(file)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from markupsafe import Markup
@@ -17,6 +18,10 @@ from dfexplore.widgets.forms import FieldError, blame
 
 if TYPE_CHECKING:
     from dfexplore.widgets.screen import Screen
+
+
+PLOT_WIDTH = 480
+"""What a tab has beside the diagram, in JupyterLab at 1280 pixels."""
 
 
 class Effect(NamedTuple):
@@ -58,6 +63,7 @@ class Pane:
         explorer, screen = self.explorer, self.screen
         shared = {"pane": self, "explorer": explorer, "state": explorer.state, "views": views}
         shared |= {"screen": screen, "picture": screen.picture}
+        shared["plot"] = partial(screen.picture, width=620 if screen.only else PLOT_WIDTH)
         return Markup(assets.templates().get_template(f"{template}.html").render(shared | context))
 
     @property

@@ -14,7 +14,7 @@ export function wireKeyboard(root, channel) {
 
 function actionFor(event, root, channel) {
   const { target, key } = event;
-  const isTyping = target.matches("textarea, input[type=text]") || Boolean(target.matches("[type=search]") && target.value);
+  const isTyping = target.matches("textarea, [type=text], [type=search]:not(:placeholder-shown)");
   const send = (action, args) => () => channel.send(action, args);
   if (event.ctrlKey || event.metaKey) {
     const letter = key.toLowerCase();
@@ -31,12 +31,18 @@ function actionFor(event, root, channel) {
       next.click();
     };
   }
-  if (key === "Enter" && target.matches("form select")) return () => target.form.requestSubmit();
+  // A notebook swallows the Enter that would submit a form.
+  if (key === "Enter" && target.matches("form :is(input, select)")) {
+    return () => target.form.requestSubmit();
+  }
   if (key === "Escape" && target.closest("[data-escape]")) {
     return send(target.closest("[data-escape]").dataset.escape);
   }
   if (target.matches("textarea, input, select")) return null;
-  const press = (selector) => root.querySelector(selector) && (() => root.querySelector(selector).click());
+  const press = (selector) => {
+    const button = root.querySelector(selector);
+    return button && (() => button.click());
+  };
   if (key === "Escape") return press(".dfxe-actions > .dfxe-tool");
   if (key === "Delete") return press('.dfxe-inspector [data-do="build.delete"]');
   if (key === "/") return () => root.querySelector("[data-search-diagram]")?.focus();

@@ -66,9 +66,14 @@ function wireDiagramTools(root, pictures, select) {
     in: () => pictures.diagram.zoom(1.25),
     out: () => pictures.diagram.zoom(0.8),
     fit: () => pictures.diagram.fit(),
-    fullscreen: () => (document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen()),
+    fullscreen() {
+      if (document.fullscreenElement) document.exitFullscreen();
+      else root.requestFullscreen();
+    },
   };
-  root.addEventListener("click", ({ target }) => commands[target.closest("[data-local]")?.dataset.local]?.());
+  root.addEventListener("click", ({ target }) => {
+    commands[target.closest("[data-local]")?.dataset.local]?.();
+  });
   root.addEventListener("input", ({ target }) => {
     if ("searchDiagram" in target.dataset) pictures.diagram.search(target.value);
   });
