@@ -167,8 +167,12 @@ class Memory(Source):
             return Value(f"{self.use('STRIDED', lanes)}({space}, {address}, {step})", lanes=lanes)
         return Value(f"{macro}({address}, {step})", lanes=lanes)
 
-    def store(self, tensor: Tensor, offset: Index, value: Value) -> None:
-        """Writes elements at a row-major offset."""
+    def store(self, tensor: Tensor, offset: Index, value: Value | str) -> None:
+        """Writes elements at a row-major offset. Text must be as wide as the offset is."""
+        if isinstance(value, str):
+            is_wide = self.lane is not None and self.lane in offset.free
+            lanes = self.lane.extent if self.lane is not None and is_wide else 1
+            value = Value(value, dtypes.compute_type(tensor.dtype), lanes, Binding.CHOICE)
         self.note(tensor, "write", offset)
         self._store_to(self.pointer(tensor), tensor.dtype, offset, value)
 
