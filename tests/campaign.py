@@ -45,8 +45,14 @@ def judge(case, device):
 
 
 def serve(pipe, device):
-    while True:
-        pipe.send(judge(pipe.recv(), device))
+    # A simulator reports races on the standard error, and nothing else should write there.
+    with tempfile.TemporaryFile("a+", errors="replace") as errors:
+        os.dup2(errors.fileno(), 2)
+        while True:
+            skeletons, fault = judge(pipe.recv(), device)
+            errors.seek(0)
+            report = errors.read(1500).strip()
+            pipe.send((skeletons, fault or (report and f"a report\n{report}") or None))
 
 
 class Worker:
@@ -110,6 +116,7 @@ def parse_arguments():
     parser.add_argument("--motif", choices=motifs, help="draw only this kind of graph")
     parser.add_argument("--log", type=Path, help="add a JSON line a seed; skip those that passed")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+    parser.add_argument("--elements", type=float, default=float("inf"), help="skip larger graphs")
     parser.add_argument("--timeout", type=int, default=120, help="seconds that count as a hang")
     parser.add_argument("--shrink", type=int, default=80, help="attempts to shrink each failure")
     return parser.parse_args()
@@ -130,6 +137,8 @@ def main():
         if time.monotonic() > deadline:
             break
         case = draw(seed, motif)
+        if sum(ball.value.size for ball in case.balls.values()) > options.elements:
+            continue
         if options.target:
             target = None if options.target == "device" else options.target
             case = dataclasses.replace(case, target=target)

@@ -115,19 +115,30 @@ def softmax(x: Tensor, axis: int = -1, beta: float = 1.0, log: bool = False) -> 
 
     terms = define(x.shape, "float32", shifted, "shifted" if log else "exp", "sum")
 
-    def weight(*i: Index) -> Expr:
-        return f.exp(terms.at(*i)) if log else terms.at(*i)
+    if log:
+        norm = _log_sum_exp(terms, rows)
+        return define(x.shape, dtype, lambda *i: terms.at(*i) - norm.at(*i), part="norm")
+    scale = define(
+        rows.shape, "float32", lambda *i: 1 / rows.reduce(f.total, i, terms.at), "scale", "sum"
+    )
+    return define(x.shape, dtype, lambda *i: terms.at(*i) * scale.at(*i), part="norm")
 
-    def scale(*row: Index) -> Expr:
-        total = rows.reduce(f.total, row, weight)
-        return f.log(total) if log else 1 / total
 
-    norm = define(rows.shape, "float32", scale, "log_sum" if log else "scale", "sum")
+def _log_sum_exp(z: Tensor, rows: _Rows) -> Tensor:
+    """For rows whose peak is 0. The peak's 1 stays out of the sum, or it would drown the rest."""
 
-    def element(*i: Index) -> Expr:
-        return terms.at(*i) - norm.at(*i) if log else terms.at(*i) * norm.at(*i)
+    def is_peak(*i: Index) -> Expr:
+        return f.where(f.equal(z.at(*i), 0), 1, 0)
 
-    return define(x.shape, dtype, element, part="norm")
+    def below_peak(*i: Index) -> Expr:
+        return f.where(f.equal(z.at(*i), 0), 0, f.exp(z.at(*i)))
+
+    ties = define(rows.shape, "float32", lambda *i: rows.reduce(f.total, i, is_peak), "ties", "sum")
+
+    def element(*row: Index) -> Expr:
+        return f.log1p(rows.reduce(f.total, row, below_peak) + (ties.at(*row) - 1))
+
+    return define(rows.shape, "float32", element, "log_sum", "sum")
 
 
 @normalization

@@ -68,3 +68,11 @@ def test_every_operator_on_every_pair_of_edge_values(way, dtype):
         count = sum(parameter.required for parameter in definition.parameters)
         calls += [(op, count, {})] * definition.is_supported(*[x] * count).ok
     assert_all_right(way, calls, a, b)
+
+
+@under_every_writer
+def test_a_lane_does_not_depend_on_its_neighbours(way):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(4096) * 10 ** rng.uniform(-9, 9, 4096)
+    calls = [(op, 1, {}) for op in ("sin", "cos", "log", "exp", "tanh", "erf", "elu", "softplus")]
+    assert_all_right(way, calls, bounds.exactly(x, "float32"))

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 from random_graphs.case import Case, Source, Step
 from random_graphs.draw import draw, single
+from random_graphs.motifs import MOTIFS
 from random_graphs.moves import MOVES
 from random_graphs.shrink import shrink
-from setups import WRITERS
+from setups import WRITERS, under_every_writer
 
 SAMPLE = range(100)
 
@@ -35,14 +36,14 @@ def test_operator_alone(op):
         assert_right(replace(single(op, seed), **way._asdict()))
 
 
-def test_the_sample_reaches_every_skeleton_on_cpu_and_gpu():
-    tiled = [case for case in map(draw, SAMPLE) if case.writer == "tile"]
-    reached = {(g.skeleton, case.target == "gpu") for case in tiled for g in case.plan().groups}
-    assert len(reached) == 8
+@under_every_writer
+@pytest.mark.parametrize("motif", MOTIFS, ids=lambda motif: motif.__name__)
+def test_every_motif(motif, way):
+    assert_right(replace(draw(1, motif), **way._asdict()))
 
 
 def test_many_more_graphs_plan_and_generate():
-    drawn = Counter()
+    drawn, skeletons = Counter(), Counter()
     for case in map(draw, range(100, 700)):
         plan = case.plan()
         ready = {*plan.workload.inputs.values(), *plan.workload.constants.values()}
@@ -52,6 +53,8 @@ def test_many_more_graphs_plan_and_generate():
         assert ready.issuperset(plan.workload.outputs.values()), str(case)
         assert len(plan.generate(case.writer).kernels) == len(plan.groups)
         drawn.update(node.op for node in case.nodes if isinstance(node, Step))
+        skeletons.update(group.skeleton for group in plan.groups)
+    assert len(skeletons) == 4 and min(skeletons.values()) > 20
     assert len(set(MOVES) - set(drawn)) <= 3  # the logical operators are rare
 
 

@@ -287,3 +287,9 @@ def test_float16_vectors_at_odd_addresses(way):
 def test_an_array_that_starts_between_vectors(way, dtype):
     x = np.arange(1025, dtype=dtype)[1:].reshape(16, 64)
     assert_array_equal(way.run(lambda x: x + x, x), x + x)
+
+
+@under_every_setup
+def test_log_softmax_keeps_a_small_log_probability(way):
+    y = way.run(ops.log_softmax, f32([[0, -18, -18], [5, 5, -inf]]))
+    assert_allclose(y, [[-3.046e-8, -18, -18], [-np.log(2), -np.log(2), -inf]], rtol=1e-4)

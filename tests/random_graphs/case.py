@@ -1,6 +1,6 @@
 """A workload and its configuration as plain data, which can be run, judged and printed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from oracle import bounds
 import dfexplore as dfx
 from dfexplore import ops
 from dfexplore.codegen.kernel import Schedule
+from dfexplore.targets import PROFILES
 
 SPECIAL_FLOATS = [
     np.nan, np.inf, -np.inf, np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 1e-6, -1e-20,
@@ -45,6 +46,11 @@ def sample(shape, dtype, seed, values="normal", scale=1.0):
         array.flat[rng.integers(0, array.size, count)] = rng.choice(specials, count)
     with np.errstate(over="ignore"):
         return array.astype(dtype)
+
+
+def variant(profile, **changes):
+    """A profile with some of its figures changed; None for the device's own."""
+    return profile and replace(PROFILES[profile], **changes)
 
 
 class Source(NamedTuple):
@@ -109,8 +115,8 @@ class Case:
     writer: str = "tile"
     target: str | None = None
     cut: tuple = ()
-    force: bool = False
-    """Whether to force the first fusion that the cost model turns down."""
+    hardware: dict = field(default_factory=dict)
+    """Changes to the target, if that is a profile."""
     schedule: dict = field(default_factory=dict)
     """For every kernel."""
 
@@ -146,13 +152,13 @@ class Case:
 
     def plan(self):
         sketch, tensors = self.sketch()
-        options = {"cut": [tensors[name] for name in self.cut], "target": self.target}
-        plan = sketch.fuse(self.policy, **options)
-        return forced(plan, sketch, **options) if self.force else plan
+        cut = [tensors[name] for name in self.cut]
+        return sketch.fuse(self.policy, cut=cut, target=variant(self.target, **self.hardware))
 
     def compile(self, plan, device=None):
         schedules = dict.fromkeys(range(len(plan.groups)), Schedule(**self.schedule))
-        return plan.compile(self.writer, device=device, target=self.target, schedules=schedules)
+        target = variant(self.target, **self.hardware)
+        return plan.compile(self.writer, device=device, target=target, schedules=schedules)
 
     def fault(self, results):
         """What is wrong with the results, or None."""
@@ -170,32 +176,18 @@ class Case:
         return None
 
     def __str__(self):
-        options = f"cut=[{', '.join(self.cut)}], target={self.target!r}"
         lines = [
             "from numpy import inf, nan",
             "import dfexplore as dfx",
             "from dfexplore import ops",
-            "from random_graphs.case import Schedule, forced, sample",
+            "from random_graphs.case import Schedule, sample, variant",
             "sketch, inputs = dfx.Sketch(), {}",
             *map(str, self.nodes),
             *(f"sketch.output('y{n}', {name})" for n, name in enumerate(self.outputs)),
-            f"plan = sketch.fuse({self.policy!r}, {options})",
-            *[f"plan = forced(plan, sketch, {options})"] * self.force,
+            f"target = variant({self.target!r}, **{self.hardware})",
+            f"plan = sketch.fuse({self.policy!r}, cut=[{', '.join(self.cut)}], target=target)",
             f"schedules = dict.fromkeys(range(len(plan.groups)), Schedule(**{self.schedule}))",
-            f"program = plan.compile({self.writer!r}, target={self.target!r}, schedules=schedules)",
+            f"program = plan.compile({self.writer!r}, target=target, schedules=schedules)",
             "results = program.run(inputs)",
         ]
         return "\n".join(lines)
-
-
-def forced(plan, sketch, **options):
-    """The plan with the first fusion forced that is legal but not worth it."""
-    for decision in plan.decisions:
-        if decision.verdict == "not worth it":
-            try:
-                return sketch.fuse(
-                    plan.policy, force=[(decision.producer, decision.consumer)], **options
-                )
-            except dfx.Error:  # a later rule found it illegal
-                continue
-    return plan

@@ -13,6 +13,11 @@ TILE_SIZES = {
     "work_group": (1, 2, 7, 16, 32, 48, 64, 128, 256, 5000),
     "winograd": (1, 2, 4, 4),
 }
+HARDWARE = {
+    "units": (1, 2, 7, 64, 132),
+    "local_bytes": (16 << 10, 32 << 10),
+    "max_work_group": (32, 64, 128),
+}
 
 
 def draw(seed, motif=None):
@@ -27,6 +32,10 @@ def draw(seed, motif=None):
         outputs.append(g.choice(g.values).name)
     # Each kernel costs a build, so the policies that make many get the short graphs.
     policy = g.one_of("auto", "auto", "acl", "none") if len(steps) < 5 else "auto"
+
+    def some_of(options):
+        return g.some(**{name: g.choice(values) for name, values in options.items()})
+
     return Case(
         tuple(g.nodes),
         tuple(outputs),
@@ -34,8 +43,8 @@ def draw(seed, motif=None):
         writer="template" if g.chance(0.2) else "tile",
         target=g.choice(TARGETS),
         cut=tuple(step.name for step in steps if g.chance(0.04)),
-        force=g.chance(0.4),
-        schedule=g.some(**{k: g.choice(v) for k, v in TILE_SIZES.items()}) if g.chance(0.5) else {},
+        hardware=some_of(HARDWARE) if g.chance(0.4) else {},
+        schedule=some_of(TILE_SIZES) if g.chance(0.5) else {},
     )
 
 

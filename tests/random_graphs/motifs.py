@@ -4,7 +4,7 @@ import math
 
 from dfexplore.dtypes import FLOATS
 from random_graphs import moves
-from random_graphs.builder import MAX_ELEMENTS
+from random_graphs.builder import MAX_ELEMENTS, SEVERAL_TILES
 from random_graphs.moves import MOVES, advance
 
 ANY = {"pointwise": 10, "view": 6, "row": 2, "window": 2, "contraction": 2}
@@ -110,6 +110,8 @@ def linear(g, x, columns):
 def product(g):
     batch = [g.small() for _ in range(g.one_of(0, 0, 1, 2) // (1 + g.large))]
     m, n, k = g.extent(), g.extent(), g.one_of(g.extent(), g.extent(), 520 if g.large else 2)
+    if g.chance(0.15):  # thin and deep
+        m, n, k = *g.sample([g.small(), m], 2), g.choice(SEVERAL_TILES)
     a = operand(g, (*batch, m, k))
     if g.chance(0.4):
         y = linear(g, a, n)
@@ -131,6 +133,16 @@ def siblings(g):
     return y
 
 
+def cut_up(g):
+    """Several pieces of one heavy result, as where Q, K and V come from one product."""
+    x = operand(g, (*[g.small()] * g.randint(0, 2), g.extent(), g.extent()))
+    y = advance(g, x, contraction=3, row=1)
+    for _ in range(g.randint(1, 3) * (y.ndim > 0)):
+        piece = MOVES[g.one_of("slice", "split")].apply(g, y)
+        wander(g, piece, g.randint(0, 2), LIGHT)
+    return y
+
+
 def image(g, channels):
     side = (5, 8, 12, 14, 17, 23, 28) if g.large else (1, 2, 3, 4, 5, 7, 8, 9, 13)
     shape = (*g.one_of((), (1,), (1,), (2,)), g.choice(side), g.choice(side), channels)
@@ -145,7 +157,8 @@ def channels_first(g, x):
 
 def windows(g):
     x = advance(g, image(g, min(g.extent(), 67)), window=1, contraction=1)
-    return wander(g, touched(g, x), g.randint(0, 2), {**LIGHT, "window": 2})
+    x = channels_first(g, x) if g.chance(0.25) else touched(g, x)
+    return wander(g, x, g.randint(0, 2), {**LIGHT, "window": 2})
 
 
 def convolved(g, x, filters, size, **attributes):
@@ -225,6 +238,8 @@ def attention(g):
     elif g.chance(0.4):
         scores = g.op("where", g.source(mask_shape, "bool"), scores, hidden)
     weights = g.op("softmax", touched(g, scores, 0.1), **g.some(beta=g.one_of(1, 1, 0.5, -1)))
+    if g.chance(0.15):  # as PyTorch's exporter does, for rows that are wholly masked
+        weights = g.op("where", g.op("isnan", weights), 0, weights)
     y = g.op("matmul", weights, v)
     if layout == "split":
         y = g.op("flatten", g.op("transpose", y, axes=(0, 2, 1, 3)), start_dim=2)
@@ -234,5 +249,5 @@ def attention(g):
 MOTIFS = {
     anything: 5, pointwise_and_views: 4, stacked_views: 2, rows: 4, spelled_out_norm: 1,
     product: 4, siblings: 1, windows: 3, wide_convolution: 1.5, mobile_block: 1, attention: 3,
-    full_size_layer: 0.7,
+    full_size_layer: 0.7, cut_up: 1.5,
 }  # fmt: skip

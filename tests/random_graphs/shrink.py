@@ -48,7 +48,7 @@ def _simpler(case):
 
     steps = [node for node in case.nodes if isinstance(node, Step)]
     sources = [node for node in case.nodes if isinstance(node, Source)]
-    yield replace(case, cut=(), force=False, schedule={})
+    yield replace(case, cut=(), hardware={}, schedule={})
     for step in steps:
         yield replace(case, outputs=(step.name,))
     for name in case.outputs:
@@ -61,7 +61,7 @@ def _simpler(case):
         if isinstance(operand, str) and step.name not in case.outputs:
             yield changed(*(_reading(other, step.name, operand) for other in steps))
     yield replace(case, cut=())
-    yield replace(case, force=False)
+    yield replace(case, hardware={})
     for key in case.schedule:
         yield replace(case, schedule={k: v for k, v in case.schedule.items() if k != key})
     yield changed(*(s if s.values == "index" else s._replace(values="normal") for s in sources))
