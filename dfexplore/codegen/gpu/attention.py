@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from dfexplore.codegen.gpu import ptx
-from dfexplore.codegen.gpu.builder import GpuBuilder
-from dfexplore.codegen.gpu.cores import Cores, Crew, Sums, TensorCores
+from dfexplore.codegen import online_softmax
+from dfexplore.codegen.gpu import estimate, ptx
+from dfexplore.codegen.gpu.attention_tiling import Sizes, rank
+from dfexplore.codegen.gpu.builder import GpuBuilder, is_half
+from dfexplore.codegen.gpu.cores import Cores, Sums, TensorCores
 from dfexplore.codegen.gpu.matrix import below, blocks_of, spread
-from dfexplore.codegen.gpu.panels import Pool, panel_bytes
+from dfexplore.codegen.gpu.panels import Pool
 from dfexplore.codegen.gpu.results import write_results
 from dfexplore.codegen.gpu.staging import Operand, Staging, wait_for
-from dfexplore.codegen.gpu.team import BARRIER, floor_power
-from dfexplore.codegen.gpu.tiling import (
-    LATENCY,
-    SCHEDULERS,
-    TENSOR_PRODUCTS_PER_CYCLE,
-    UNIT_REGISTERS,
-    cores_for,
-    distance,
-    unit_local_bytes,
-    with_wish,
-)
+from dfexplore.codegen.gpu.team import BARRIER
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.syntax import Value, literal
 from dfexplore.codegen.template import write_template
@@ -32,164 +21,55 @@ from dfexplore.formula.expr import Bound
 from dfexplore.formula.index import ZERO, Index
 from dfexplore.fusion.attention import Attention
 from dfexplore.fusion.placement import volume
-from dfexplore.targets import Target
-
-
-class Sizes(NamedTuple):
-    heads: int
-    queries: int
-    keys: int
-    depth: int
-    channels: int
-
-
-class Tiles(NamedTuple):
-    m0: int
-    """Queries of a work-item."""
-    n0: int
-    """Channels of a work-item."""
-    keys: int
-    depth: int
-    crew: Crew
-    cores: type[Cores]
-
-    @property
-    def schedule(self) -> Schedule:
-        return Schedule(self.m0, self.n0, self.keys, self.crew.items)
-
-
-def _board_bytes(tiles: Tiles, target: Target) -> int:
-    shuffles = ptx.has_shuffles(target) and tiles.crew.items % ptx.WARP == 0
-    return 0 if shuffles else 4 * tiles.m0 * tiles.crew.items + 128
-
-
-def _local_bytes(sizes: Sizes, tiles: Tiles) -> int:
-    queries, channels = tiles.m0 * tiles.crew.down, tiles.n0 * tiles.crew.across
-    panels = [(queries, tiles.depth), (tiles.keys, tiles.depth), (channels, tiles.keys)]
-    panels += [(queries, tiles.keys)] * (tiles.cores is Cores)
-    return sum(panel_bytes(*panel, tiles.cores.dtype, tiles.cores.swizzles) for panel in panels)
-
-
-def _registers(tiles: Tiles) -> int:
-    return tiles.m0 * (tiles.n0 + tiles.keys // tiles.crew.across + 6) + 48
-
-
-def _candidates(sizes: Sizes, target: Target, wish: Schedule, kind: type[Cores]) -> Iterator[Tiles]:
-    is_tensor = kind is not Cores
-    unit = 16 if is_tensor else 4
-    whole = -(-sizes.depth // unit) * unit
-    m0s = with_wish((2, 4) if is_tensor else (1, 2, 4, 8), wish.m0, 1 + is_tensor, 8)
-    groups = with_wish((32, 64, 128, 256), wish.work_group, 32 if is_tensor else 1, 512)
-    for m0, items, across, depth in itertools.product(
-        m0s,
-        {floor_power(min(size, target.max_work_group)) for size in groups},
-        (4,) if is_tensor else (1, 4, 8, 16),
-        {whole, min(whole, 64), min(whole, 16)},
-    ):
-        if across * kind.units[0] > items or (across == 1 and items >= 4):
-            continue
-        step = 4 if is_tensor else 1
-        parts = [-(-sizes.channels // (across * step * n)) * step for n in (1, 2, 4)]
-        n0s = with_wish([min(n0, 32) for n0 in (*parts, 8)], wish.n0, step, 32)
-        key_unit = max(unit, across)
-        for n0, keys in itertools.product(
-            n0s, with_wish((16, 32, 64, 128), wish.k0, key_unit, 256)
-        ):
-            tiles = Tiles(m0, n0, keys, depth, Crew(items // across, across), kind)
-            local = _local_bytes(sizes, tiles) + _board_bytes(tiles, target)
-            registers = min(target.registers, UNIT_REGISTERS // items)
-            if local <= target.local_bytes and _registers(tiles) <= registers:
-                yield tiles
-
-
-def _cycles(sizes: Sizes, target: Target, tiles: Tiles) -> float:
-    m0, n0, keys, depth, crew, kind = tiles
-    queries, channels, scores = m0 * crew.down, n0 * crew.across, keys // crew.across
-    chunks = -(-sizes.depth // depth)
-    step = 12.0 * m0 * scores + m0 * (n0 + 30) + 80
-    for length, count in ((chunks * depth, scores), (keys, n0)):
-        if kind.swizzles:
-            step += length * m0 * count * ptx.WARP * SCHEDULERS / 2000
-        elif kind is TensorCores:
-            products = length * m0 * count * ptx.WARP * SCHEDULERS / TENSOR_PRODUCTS_PER_CYCLE
-            step += math.hypot(products, length / 16 * (m0 * 2 + count) * SCHEDULERS)
-        else:
-            step += math.hypot(length * m0 * count, length * (m0 + count) / 2 * SCHEDULERS)
-    staged = keys * (chunks * depth + channels) + (chunks > 1) * queries * chunks * depth
-    step += 2 * staged / crew.items
-    steps = -(-sizes.keys // keys)
-    busy = (steps + 1) * step * crew.items / ptx.WARP / SCHEDULERS
-    alone = (steps + 1) * (max(step, 2 * LATENCY) + (chunks > 1) * chunks * LATENCY)
-    groups = sizes.heads * -(-sizes.queries // queries) * -(-sizes.channels // channels)
-    resident = min(
-        UNIT_REGISTERS // (_registers(tiles) * crew.items),
-        max(1, unit_local_bytes(target) // (_local_bytes(sizes, tiles) + 1024)),
-    )
-    turns = -(-groups // target.units)
-    return ((turns * busy) ** 3 + (max(1, turns / resident) * alone) ** 3) ** (1 / 3)
-
-
-def pick(sizes, ranked, wish):
-    return min(ranked, key=lambda tiles: distance(tiles.schedule, wish))
 
 
 def write_attention(k: GpuBuilder, wish: Schedule) -> Kernel:
     attention, target = k.frame.attention, k.target
     assert attention is not None
-    query, key, channel = (
-        [attention.query] if attention.query else [],
-        attention.key,
-        attention.channel,
-    )
+    query = [attention.query] if attention.query else []
+    key, channel, depth = attention.key, attention.channel, attention.product.variables
     heads = [var for var in k.frame.axes if var not in (*query, channel)]
-    depth = attention.product.variables
-    operands = (
-        Operand(attention.q, query, depth),
-        Operand(attention.k, [key], depth),
-        Operand(attention.v, [channel], [key]),
-    )
-    halves = attention.rounded and all(operand.is_half for operand in operands)
-    sizes = Sizes(volume(heads), volume(query), key.extent, volume(depth), channel.extent)
-    ranked = sorted(
-        (t for kind in cores_for(halves, target) for t in _candidates(sizes, target, wish, kind)),
-        key=lambda t: _cycles(sizes, target, t),
-    )
-    if not ranked or channel in attention.score.free:
+    operands = {
+        "query": Operand(attention.q, query, depth),
+        "key": Operand(attention.k, [key], depth),
+        "value": Operand(attention.v, [channel], [key]),
+    }
+    halves = attention.rounded and all(is_half(operand.value) for operand in operands.values())
+    dtype = estimate.cores_for(halves, target)[0].dtype
+    feeds = tuple(operand.feed(dtype, target) for operand in operands.values())
+    extents = (volume(heads), volume(query), key.extent, volume(depth), channel.extent)
+    ranked = rank(Sizes(*extents, halves, feeds), target, wish)
+    if not ranked:
         return write_template(k.group, target)
-    tiles = pick(sizes, ranked, wish)
-    kind = tiles.cores
-    queries = blocks_of(sizes.queries, tiles.m0 * tiles.crew.down)
-    channels = blocks_of(sizes.channels, tiles.n0 * tiles.crew.across)
+    tiles = ranked[0]
+    queries = blocks_of(volume(query), tiles.m0 * tiles.crew.down)
+    channels = blocks_of(channel.extent, tiles.n0 * tiles.crew.across)
 
     k.summary = (
         f"Attention: a work-group takes {queries.size} queries through the keys, "
-        f"{tiles.keys} at a time{', on tensor cores' * (kind is not Cores)}."
+        f"{tiles.keys} at a time{tiles.cores.where}."
     )
     head, query_block, channel_block, item = k.group_grid(
-        {"head": sizes.heads, "query_block": queries.blocks, "channel_block": channels.blocks},
+        {"head": volume(heads), "query_block": queries.blocks, "channel_block": channels.blocks},
         {"item": tiles.crew.items},
     )
     corner = (
         k.start("first_query", queries, query_block),
         k.start("first_channel", channels, channel_block),
     )
-    pool, cores = Pool(k, kind.swizzles, _board_bytes(tiles, target)), kind(k, item, tiles.crew)
-    shapes = (queries.size, tiles.depth), (tiles.keys, tiles.depth), (channels.size, tiles.keys)
+    pool = Pool(k, tiles.cores.swizzles, tiles.board_bytes(target))
+    cores = tiles.cores(k, item, tiles.crew)
     with k.at(spread(heads, head)):
         k.section("Tiles of the queries, keys and values.")
         stagings = [
-            Staging(k, pool, item, name, operand, shape, kind.dtype)
-            for name, operand, shape in zip(
-                ("query", "key", "value"), operands, shapes, strict=True
-            )
+            Staging(k, pool, item, name, operand, shape, dtype)
+            for (name, operand), shape in zip(operands.items(), tiles.panels, strict=True)
         ]
-        sums = _Flash(k, attention, pool, cores, stagings, corner).write()
+        sums = {attention.result: _Flash(k, attention, pool, cores, stagings, corner).write()}
         with k.owned_by(k.owners[k.frame.reductions[attention.result]]):
             k.line(BARRIER)
-            taken = {attention.result: sums}
-            write_results(k, pool, cores, taken, k.frame.stores, (query, [channel]), corner)
-    schedules = list(dict.fromkeys(other.schedule for other in ranked))
-    return k.finish(tiles.schedule, schedules[:13])
+            write_results(k, pool, cores, sums, k.frame.stores, (query, [channel]), corner)
+    return k.finish(tiles.schedule, [other.schedule for other in ranked[: estimate.ALTERNATIVES]])
 
 
 class _Flash:
@@ -247,8 +127,7 @@ class _Flash:
             k.section("The sums are divided by the weights' total.")
             self.cores.team.share(self.totals, lambda a, b: Value(f"{a} + {b}"))
             with k.loop("i", self.m0, True) as i:
-                scale = k.named(Value(f"1.0f / {k.cell(self.totals, i)}"), "scale")
-                self._scale(i, scale)
+                self._scale(i, online_softmax.inverse(k, attention, k.cell(self.totals, i)))
         return self.sums
 
     def _load_both(self, first_key: Index, first_depth: Index) -> None:
@@ -277,54 +156,70 @@ class _Flash:
 
     def _score(self, scores: Sums, first_key: Index) -> None:
         k, attention, keys = self.k, self.attention, self.attention.key.extent
-        k.section("The scores. Keys past the end get no weight.")
-        with (
-            k.loop("i", self.m0, True) as i,
-            k.loop("j", scores.tile.shape[1], True) as j,
-            k.block(),
-        ):
-            key, cell = first_key + scores.columns.place(j), k.cell(scores.tile, i, j)
-            values = {attention.key: key.clamp(high=keys - 1)}
-            if query := attention.query:
-                values[query] = (self.corner[0] + scores.rows.place(i)).clamp(high=query.extent - 1)
-            with k.at(values):
-                k.pin(attention.product, cell)
-                score = k.value(attention.score)
-            if not (inside := Bound(key, 0, keys)).always:
-                score = Value(f"{k.condition([inside])} ? {score.within()} : -INFINITY")
-            k.line(f"{cell} = {score};")
+        count, run = scores.tile.shape[1], scores.columns.run
+        k.section("The scores.")
+        with k.loop("i", self.m0, True) as i, k.loop("j", count // run, True) as j:
+            cell = k.cell(scores.tile, i, j * run)
+            with k.lanes(run) as lane:
+                key = first_key + scores.columns.place(j * run) + lane
+                values = {attention.key: key.clamp(high=keys - 1)}
+                if query := attention.query:
+                    number = self.corner[0] + scores.rows.place(i)
+                    values[query] = number.clamp(high=query.extent - 1)
+                with k.at(values):
+                    product = Value(f"vload{run}(0, &{cell})", lanes=run) if run > 1 else cell
+                    k.pin(attention.product, product if run == 1 else k.named(product, "product"))
+                    score = k.value(attention.score).widened(run)
+                k.line(f"vstore{run}({score}, 0, &{cell});" if run > 1 else f"{cell} = {score};")
+        if keys % self.width:
+            k.line("// Keys past the end get no weight.")
+            with k.when([Bound(first_key, keys - keys % self.width, keys)]):
+                with k.loop("j", count, True) as j, k.loop("i", self.m0, True) as i:
+                    key, cell = (
+                        k.index(first_key + scores.columns.place(j)),
+                        k.cell(scores.tile, i, j),
+                    )
+                    k.line(f"if ({key} >= {keys}) {cell} = -INFINITY;")
 
     def _weigh(self, scores: Sums) -> None:
-        k, count = self.k, scores.tile.shape[1]
+        k, attention, count = self.k, self.attention, scores.tile.shape[1]
         k.section("Online softmax: the sums so far are rescaled whenever the peak score rises.")
+        # A GPU computes powers of two. Scaling a score first saves an instruction, by a
+        # multiply-add, but only a half's range is small enough for that to be accurate.
+        factor = f" * {literal(attention.beta / math.log(2))}"
+        early, late = (
+            (factor, "") if is_half(attention.score) and attention.beta <= 1 else ("", factor)
+        )
+        exp2 = ptx.use(k, "inline_exp2") if self.weights is None else "exp2"
         risen = k.tile("risen", self.m0)
         with k.loop("i", self.m0, True) as i:
-            k.line(f"{k.cell(risen, i)} = {k.cell(self.peaks, i)};")
+            peak = k.cell(risen, i)
+            k.line(f"{peak} = -INFINITY;")
             with k.loop("j", count, True) as j:
-                peak, score = k.cell(risen, i), k.cell(scores.tile, i, j)
+                score = k.cell(scores.tile, i, j)
                 k.line(f"{peak} = fmax({peak}, {score});  // a NaN comes back in its weight")
+            k.line(f"{peak} = fmax({peak}{early}, {k.cell(self.peaks, i)});")
         self.cores.team.share(risen, lambda a, b: Value(f"fmax({a}, {b})"))
+
+        def decayed(score: str) -> str:
+            return f"{exp2}(({score} - {shift}){late})" if late else f"{exp2}({score} - {shift})"
+
         with k.loop("i", self.m0, True) as i:
-            peak, total = k.cell(risen, i), k.cell(self.totals, i)
-            shift = k.named(Value(f"{peak} == -INFINITY ? 0.0f : {peak}"), "shift")
-            fade = k.named(self._decay(k.cell(self.peaks, i), shift), "fade")
-            k.line(f"{k.cell(self.peaks, i)} = {peak};")
+            old, total = k.cell(self.peaks, i), k.cell(self.totals, i)
+            shift = online_softmax.shift_of(k, k.cell(risen, i))
+            fade = k.named(Value(decayed(old.text)), "fade")
+            k.line(f"{old} = {k.cell(risen, i)};")
             k.line(f"{total} *= {fade};")
-            self._scale(i, fade)
+            self._scale(i, k.named(online_softmax.screened(attention, fade), "kept"))
             with k.loop("j", count, True) as j:
                 weight = k.cell(scores.tile, i, j)
-                k.line(f"{weight} = {self._decay(weight, shift)};")
+                k.line(f"{weight} = {decayed(f'{weight}{early}')};")
                 k.line(f"{total} += {weight};")
                 if self.weights is not None:
                     place = self.weights.at(k, scores.rows.place(i), scores.columns.place(j))
-                    rounding = k.use("inline_round_half") if self.attention.rounded else ""
-                    k.line(f"{place} = {f'{rounding}({weight})' if rounding else weight};")
-
-    def _decay(self, score: Value, shift: Value) -> Value:
-        function = ptx.use(self.k, "inline_exp2") if self.weights is None else "exp2"
-        return Value(
-            f"{function}(({score} - {shift}) * {literal(self.attention.beta / math.log(2))})"
-        )
+                    k.line(f"{place} = {online_softmax.applied(k, attention, weight)};")
+                elif attention.zeroes_nan:
+                    k.line(f"{weight} = {online_softmax.screened(attention, weight)};")
 
     def _scale(self, i: Index, factor: Value) -> None:
         with self.k.loop("j", self.sums.tile.shape[1], True) as j:

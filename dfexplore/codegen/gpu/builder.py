@@ -1,27 +1,26 @@
-"""The builder of GPU kernels: whole-vector float16 accesses, and windows without branches."""
+"""The builder of GPU kernels: it moves float16 in whole vectors, and divides it cheaply."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 
 import numpy as np
 
-from dfexplore.codegen.bounds import at_lane, splits
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.gpu import ptx
-from dfexplore.codegen.syntax import Binding, Value, literal, suffix
+from dfexplore.codegen.syntax import Value, literal, suffix
 from dfexplore.formula import primitives as p
-from dfexplore.formula.expr import Bound, Call, Computed, Const, Convert, Expr, Guard, Read, Reduce
-from dfexplore.formula.index import ZERO, Index
+from dfexplore.formula.expr import Bound, Call, Computed, Const, Convert, Expr, Read, walk
+from dfexplore.formula.index import Index
 from dfexplore.fusion.attention import bare
-
-SELECTS = True
 
 
 class GpuBuilder(KernelBuilder):
-    in_window = False
+    def use(self, name: str, lanes: int = 1) -> str:
+        if name == "inline_round_half" and 1 < lanes <= 8 and ptx.has_tile_operations(self.target):
+            return ptx.use(self, f"{name}{lanes}")
+        return super().use(name, lanes)
 
     def _load_vector(self, pointer: str, dtype: str, first: Index, lanes: int) -> Value:
         if not self._moves_whole(dtype, first, lanes):
@@ -48,43 +47,25 @@ class GpuBuilder(KernelBuilder):
         return is_vector and ptx.has_tile_operations(self.target)
 
     def _evaluate(self, node: Expr, values: Mapping[Expr, Value], title: Computed | None) -> Value:
-        if isinstance(node, Convert) and node.to == "float16" and isinstance(node.operand, Call):
-            if node.operand.primitive is p.DIV and (scale := _reciprocal(*node.operand.arguments)):
-                dividend = values[node.operand.arguments[0]]
-                text = f"{dividend.within(Binding.PRODUCT)} * {literal(scale).within()}"
-                values = {node.operand: dividend._replace(text=text, binding=Binding.PRODUCT)}
+        if isinstance(node, Convert) and node.to == "float16":
+            division = node.operand
+            if isinstance(division, Call) and division.primitive is p.DIV:
+                values = {division: self._quotient(division, values)}
         return super()._evaluate(node, values, title)
 
-    def _reduce(self, node: Reduce, name: str) -> Value:
-        outer, self.in_window = self.in_window, True
-        result = super()._reduce(node, name)
-        self.in_window = outer
-        return result
-
-    def _assign_guarded(self, result: Value, node: Guard) -> None:
-        """A padded tap loads in any case, so that the compiler shares it among neighbours."""
-        read, bounds, lane = bare(node.inside), self._bounds(node.bounds), self.lane
-        is_tap = SELECTS and self.in_window and isinstance(bare(node.outside), Const) and bounds
-        if not is_tap or not isinstance(read, Read) or splits(bounds, lane):
-            return super()._assign_guarded(result, node)
-        offset, lanes = self.bound(read.offset), self.width(read)
-        if lanes > read.tensor.size or (lane and lanes > 1 and offset.stride(lane) != 1):
-            return super()._assign_guarded(result, node)
-        across = lane if lane and lanes > 1 else ZERO
-        first, bounds = offset - across, at_lane(bounds, lane)
-        inside, safe = self.name("inside"), self.name("safe")
-        self.line(f"const bool {inside} = {self.condition(bounds)};")
-        self.line(f"const {self.index_type} {safe} = {inside} ? {self.index(first)} : 0;")
-        with self.assuming(bounds):
-            self.note(read.tensor, "read", offset)
-        step = lanes if first.alignment % lanes == 0 else 1
-        start = self.counter(safe, max(2, read.tensor.size // step)) * step
-        self.scopes[-1].indices.append((start, safe))
-        loaded = self.named(
-            self.load_from(self.pointer(read.tensor), read.tensor.dtype, start + across), "tap"
-        )
-        sides = (side.widened(result.lanes) for side in (loaded, self.value(bare(node.outside))))
-        self.line(f"{result} = {inside} ? {' : '.join(side.within() for side in sides)};")
+    def _quotient(self, division: Call, values: Mapping[Expr, Value]) -> Value:
+        """A quotient that is about to be rounded to float16, without the long exact division."""
+        (dividend, divisor), exact = division.arguments, values[division]
+        if isinstance(number := bare(divisor), Const) and is_half(dividend):
+            if (parts := _reciprocal(number.value)) is not None:
+                x = self.named(values[dividend], "t")
+                high, low = (literal(part).widened(x.lanes) for part in parts)
+                return x._replace(text=f"fma({x}, {high}, {x} * {low.within()})")
+        elif ptx.has_tile_operations(self.target) and _is_inexact(divisor):
+            sides = (values[side].widened(exact.lanes).text for side in division.arguments)
+            function = ptx.use(self, f"inline_quotient{suffix(exact.lanes)}")
+            return Value(f"{function}({', '.join(sides)})", lanes=exact.lanes)
+        return exact
 
     @contextmanager
     def assuming(self, bounds: Iterable[Bound]) -> Iterator[None]:
@@ -95,20 +76,23 @@ class GpuBuilder(KernelBuilder):
         scope.bounds = outer
 
 
-def _reciprocal(dividend: Expr, divisor: Expr) -> float | None:
-    """A factor that rounds to the same half as this division does, for every half."""
-    tensor, divisor = getattr(dividend, "tensor", None), bare(divisor)
-    if tensor is None or tensor.dtype != "float16" or not isinstance(divisor, Const):
+def is_half(value: Expr) -> bool:
+    """Whether a value is an element of a float16 tensor."""
+    return isinstance(value, Computed | Read) and value.tensor.dtype == "float16"
+
+
+def _reciprocal(divisor: float) -> tuple[float, float] | None:
+    """1 / divisor as two floats of one sign. A half times their sum rounds as its quotient does."""
+    if not 1e-10 < abs(divisor) < 1e10:
         return None
-    return _exact_factor(divisor.value)
+    whole = 1 / float(np.float32(divisor))
+    high = np.float32(whole)
+    high = np.nextafter(high, np.float32(0)) if abs(float(high)) > abs(whole) else high
+    # The compiler itself multiplies by a reciprocal that is exact.
+    return None if float(high) == whole else (float(high), whole - float(high))
 
 
-@lru_cache(maxsize=64)
-def _exact_factor(divisor: float) -> float | None:
-    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
-    with np.errstate(all="ignore"):
-        factor = np.float32(1) / np.float32(divisor)
-        divided, scaled = (
-            x.astype(np.float16) for x in (halves / np.float32(divisor), halves * factor)
-        )
-    return float(factor) if np.array_equal(divided, scaled) else None
+def _is_inexact(value: Expr) -> bool:
+    """Whether a value follows from an exp of its own operator, and so is a few ulp off anyway."""
+    nodes = walk(value, enter=lambda node: isinstance(node, Call))
+    return any(isinstance(node, Call) and node.primitive is p.EXP for node in nodes)

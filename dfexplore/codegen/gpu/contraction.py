@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from dfexplore.codegen.contraction import Contraction
-from dfexplore.codegen.gpu.builder import GpuBuilder
+from dfexplore.codegen.gpu import estimate
+from dfexplore.codegen.gpu.builder import GpuBuilder, is_half
 from dfexplore.codegen.gpu.cores import Cores, Sums
 from dfexplore.codegen.gpu.map import write_map
 from dfexplore.codegen.gpu.matrix import below, blocks_of, spread
@@ -14,16 +15,17 @@ from dfexplore.codegen.gpu.panels import Pool, piece_lanes
 from dfexplore.codegen.gpu.results import epilogue, needed_by, write_results
 from dfexplore.codegen.gpu.staging import Operand, Staging, wait_for
 from dfexplore.codegen.gpu.team import BARRIER
-from dfexplore.codegen.gpu.tiling import Problem, Tiling, cores_for, rank
+from dfexplore.codegen.gpu.tiling import Problem, Tiling, rank
 from dfexplore.codegen.kernel import Kernel, Schedule
-from dfexplore.formula.expr import Bound, Call, Convert, Read, Reduce, walk
+from dfexplore.formula.expr import Bound, Call, Convert, Read, Reduce
 from dfexplore.formula.index import Index
 from dfexplore.fusion.frame import Frame
 from dfexplore.fusion.placement import volume
 
 BAND = 8
 """Row blocks that take their turns together, so that the columns' tiles are still in the cache."""
-ALTERNATIVES = 12
+MIN_PADDED = 12
+"""Padding fewer channels to a whole step would waste too many products."""
 
 
 def write_contraction(k: GpuBuilder, wish: Schedule) -> Kernel:
@@ -32,16 +34,20 @@ def write_contraction(k: GpuBuilder, wish: Schedule) -> Kernel:
         (Operand(p.left, shape.m, p.depth), Operand(p.right, [shape.column], p.depth))
         for p in shape.products
     ]
-    halves = all(operand.is_half for pair in operands for operand in pair)
-    dtype = cores_for(halves, target)[0].dtype
+    halves = all(is_half(operand.value) for pair in operands for operand in pair)
+    dtype, frame = estimate.cores_for(halves, target)[0].dtype, k.frame
+    left, right = max(operands, key=lambda pair: volume(pair[0].depth))
     problem = Problem(
         volume(shape.batch),
         shape.rows,
         shape.columns,
-        max(product.reduction.length for product in shape.products),
+        volume(left.depth),
         halves,
         _most_live(k, shape),
-        (*(_effort(operand, dtype) for operand in operands[0]), _finishing(k.frame)),  # type: ignore[arg-type]
+        (left.feed(dtype, target, True), right.feed(dtype, target, True)),
+        _finishing(frame),
+        sum(tensor.nbytes for tensor in (*frame.inputs, *frame.stored)),
+        left.depth[-1].extent if _pads_channels(left, dtype) else volume(left.depth),
     )
     tilings = rank(problem, target, wish)
     if not tilings or any(product.reduction.dtype != "float32" for product in shape.products):
@@ -50,7 +56,7 @@ def write_contraction(k: GpuBuilder, wish: Schedule) -> Kernel:
 
     k.summary = (
         f"Contraction: a work-group computes {tiling.rows} x {tiling.columns} results, and a "
-        f"work-item {tiling.m0} x {tiling.n0}{', on tensor cores' * (kind is not Cores)}."
+        f"work-item {tiling.m0} x {tiling.n0}{kind.where}."
     )
     rows, columns = blocks_of(shape.rows, tiling.rows), blocks_of(shape.columns, tiling.columns)
     band = math.gcd(rows.blocks, BAND) if columns.blocks > BAND else 1
@@ -65,7 +71,10 @@ def write_contraction(k: GpuBuilder, wish: Schedule) -> Kernel:
     with k.at(spread(shape.batch, batch)):
         for product, pair in zip(shape.products, operands, strict=True):
             with k.owned_by(product.owner):
-                steps = -(-product.reduction.length // tiling.k0)
+                if _pads_channels(pair[0], dtype):
+                    period = -(-product.depth[-1].extent // tiling.k0) * tiling.k0
+                    pair = pair[0]._replace(period=period), pair[1]._replace(period=period)
+                steps = -(-pair[0].matrix.extents[1] // tiling.k0)
                 k.section(f"Tiles of both operands, {tiling.k0} deep, and this work-item's sums.")
                 pool.clear()
                 stagings = [
@@ -83,7 +92,7 @@ def write_contraction(k: GpuBuilder, wish: Schedule) -> Kernel:
                     if product is not shape.products[-1]:
                         k.line(BARRIER)
     schedules = list(dict.fromkeys(other.schedule for other in tilings))
-    return k.finish(tiling.schedule, schedules[: ALTERNATIVES + 1])
+    return k.finish(tiling.schedule, schedules[: estimate.ALTERNATIVES])
 
 
 def _sum_up(
@@ -134,13 +143,10 @@ def _most_live(k: GpuBuilder, shape: Contraction) -> int:
     return max(sum(places[r] <= now <= last_use[r] for r in places) for now in places.values())
 
 
-def _effort(operand: Operand, dtype: str) -> float:
-    lanes, nodes = piece_lanes(dtype), list(walk(operand.value))
-    is_constant = all(n.tensor.data is not None for n in nodes if isinstance(n, Read))
-    per_load = 4 / lanes if is_constant or operand.matrix.grain(lanes).is_vector else 4
-    taps = max((node.length for node in nodes if isinstance(node, Reduce)), default=1)
-    work = sum(n.primitive.cost for n in nodes if isinstance(n, Call))
-    return taps * (work + per_load * sum(isinstance(node, Read) for node in nodes))
+def _pads_channels(left: Operand, dtype: str) -> bool:
+    """Whether each step keeps to one tap of a convolution. Else each load divides to find it."""
+    is_vector = left.matrix.grain(piece_lanes(dtype)).is_vector
+    return len(left.depth) > 1 and left.depth[-1].extent >= MIN_PADDED and not is_vector
 
 
 def _finishing(frame: Frame) -> float:

@@ -49,6 +49,8 @@ class Cores:
 
     dtype = "float32"
     """Of the panels."""
+    where = ""
+    """For a kernel's summary."""
     swizzles = False
     units = (1, 1, 4)
     """The fewest work-items down and across a tile, and the least depth."""
@@ -123,6 +125,7 @@ class TensorCores(Cores):
     """A warp, as 8 x 4 work-items, multiplies 16 x 16 blocks of halves with `mma.sync`."""
 
     dtype = "float16"
+    where = ", on tensor cores"
     units = (8, 4, 16)
 
     def _spread(self) -> None:

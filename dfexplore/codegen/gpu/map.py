@@ -17,7 +17,6 @@ WORK_GROUP = 128
 ITEMS_PER_UNIT = 2048
 """Work-items take several rows only while this many remain for each compute unit."""
 MAX_ROWS = 16
-DOWN = True
 PATCH = (16, 4)
 """In a transpose, the work-items that go side by side along the reads, and along the stores."""
 
@@ -36,7 +35,9 @@ def write_map(k: KernelBuilder, wish: Schedule) -> Kernel:
         volume(nest.loops),
         min(wish.work_group or WORK_GROUP, k.target.max_work_group),
     )
-    wanted = fit_lanes(wish.n0 or vector_lanes(k), count)
+    # A window's taps would crowd the registers with wider vectors.
+    has_window = any(isinstance(node, Reduce) for node in k.frame.nodes)
+    wanted = fit_lanes(wish.n0 or (4 if has_window else vector_lanes(k)), count)
     along = nest.lane_loop(4)
     if along is None or (along.extent % wanted and _is_flat(nest, wanted)):
         turns, lanes = 1, wanted
@@ -44,7 +45,7 @@ def write_map(k: KernelBuilder, wish: Schedule) -> Kernel:
     else:
         # Vectors that divide their axis stay aligned; more rows make up for narrow ones.
         lanes = math.gcd(wanted, along.extent)
-        shares_work = bool(nest.uses.subjects) or any(isinstance(n, Reduce) for n in k.frame.nodes)
+        shares_work = has_window or bool(nest.uses.subjects)
         usual = min(8, wanted // lanes * (4 if shares_work else 1))
         usual = max(1, min(usual, count // (lanes * k.target.units * ITEMS_PER_UNIT)))
         turns = _write_rows(k, nest, along, min(wish.m0 or usual, MAX_ROWS), lanes, work_group)
@@ -95,7 +96,7 @@ def _write_rows(
         stepping, strips, strip = None, Sampler(1, 1), ZERO
     else:
         shifting = [var for var in outer if any(var in index.free for index in nest.uses.subjects)]
-        stepping = next(iter(shifting[:1] * DOWN + outer[-1:]), None)
+        stepping = next(iter(shifting[:1] + outer[-1:]), None)
         outer = [var for var in outer if var is not stepping]
         extent = blocks if stepping is None else stepping.extent
         strips = Sampler(extent, min(turns, extent))

@@ -40,10 +40,12 @@ class Matrix:
     extents: tuple[int, int]
     bind: Callable[[Index, Index], dict[Var, Index]]
     """The frame's variables at a position."""
+    gaps: tuple[int, int] | None = None
+    """Of every `gaps[1]` positions along the second axis, only the first `gaps[0]` exist."""
 
     def grain(self, lanes: int) -> Grain:
         axis = min((1, 0), key=self._jumps)
-        if self.extents[axis] % lanes:
+        if (self.gaps[0] if axis and self.gaps else self.extents[axis]) % lanes:
             return Grain(axis, False)
         lane, values = self.in_vectors(axis, lanes)
         uses = self.uses.substitute(values)
@@ -61,7 +63,8 @@ class Matrix:
         return lane, self.bind(*position)
 
     def inside(self, *position: Index) -> list[Bound]:
-        bounds = (Bound(i, 0, extent) for i, extent in zip(position, self.extents, strict=True))
+        bounds = [Bound(i, 0, extent) for i, extent in zip(position, self.extents, strict=True)]
+        bounds += [Bound(position[1] % self.gaps[1], 0, self.gaps[0])] if self.gaps else []
         return [bound for bound in bounds if not bound.always]
 
     def _jumps(self, axis: int) -> float:

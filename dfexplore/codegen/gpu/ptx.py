@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dfexplore.codegen.source import Source
+from dfexplore.codegen.syntax import suffix
 from dfexplore.targets import Target
 
 WARP = 32
@@ -70,6 +71,30 @@ INLINE float2 inline_floats2(uint both)
         for lanes, floats, bits in ((4, "float4", "uint2"), (8, "float8", "uint4"))
         for name, given, result in (("floats", bits, floats), ("halves", floats, bits))
     },
+    **{
+        f"inline_round_half{n}": (
+            "// A float16 value is rounded even when it never leaves the registers.\n"
+            f"INLINE float{n} inline_round_half{n}(float{n} x) "
+            f"{{ return inline_floats{n}(inline_halves{n}(x)); }}"
+        )
+        for n in (2, 4, 8)
+    },
+    "inline_quotient": """\
+// a / b within 2 ulp, which is OpenCL's default, in a third of the instructions.
+INLINE float inline_quotient(float a, float b)
+{
+    float q;
+    asm("div.full.f32 %0, %1, %2;" : "=f"(q) : "f"(a), "f"(b));
+    return q;
+}""",
+    **{
+        f"inline_quotient{lanes}": (
+            f"INLINE float{lanes} inline_quotient{lanes}(float{lanes} a, float{lanes} b)\n"
+            f"{{\n    return (float{lanes})({half}(a.lo, b.lo), {half}(a.hi, b.hi));\n}}"
+        )
+        for lanes in (2, 4, 8, 16)
+        for half in [f"inline_quotient{suffix(lanes // 2)}"]
+    },
     "SWIZZLED": """\
 // Where element `at` of a line lies. Each line moves its pieces, to start in another bank.
 #define SWIZZLED(at, line, width) ((at) ^ ((line) * (width) / 8 & ((width) - 8)))""",
@@ -80,7 +105,9 @@ INLINE ulong inline_describe(__local const ushort *start, uint lines, uint width
     const uint mode = width == 64 ? 1 : width == 32 ? 2 : 3;
     return upsample(mode << 30 | width, (lines * width / 8 << 16) + (uint)(size_t)start / 16);
 }""",
-    "BEGIN_PRODUCTS": '#define BEGIN_PRODUCTS asm volatile("wgmma.fence.sync.aligned;" ::: "memory")',
+    "BEGIN_PRODUCTS": """\
+// OpenCL builds for sm_90, which lacks wgmma; PTX allows a second target directive.
+#define BEGIN_PRODUCTS asm volatile(".target sm_90a\\n wgmma.fence.sync.aligned;" ::: "memory")""",
     "END_PRODUCTS": """\
 #define END_PRODUCTS asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory")""",
     "AWAIT_PRODUCTS": """\

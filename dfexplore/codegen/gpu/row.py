@@ -21,7 +21,7 @@ from dfexplore.formula.index import Index, Var, unflatten
 from dfexplore.fusion.frame import Store
 from dfexplore.fusion.placement import volume
 
-ELEMENTS_PER_ITEM = 16
+BYTES_PER_ITEM = 64
 """Enough loads in flight to reach the memory's speed, in few enough registers."""
 MAX_KEPT = 64
 """The elements of a row that a work-item can hold. Longer shares are read again in each pass."""
@@ -128,8 +128,9 @@ def write_row(k: KernelBuilder, wish: Schedule) -> Kernel:
     limit = floor_power(min(limit, wish.work_group or limit))
     beside = 1 if across is None else floor_power(min(count, SIDE_BY_SIDE // lanes, limit))
     if wish.k0 is None:
-        size = ceil_power(vectors * lanes / ELEMENTS_PER_ITEM)
-        size = max(size, min(ceil_power(vectors), 1 if across else 8))
+        elements = BYTES_PER_ITEM * vector_lanes(k) // 16
+        size = ceil_power(vectors * lanes / elements / 1.25)
+        size = max(size, 1 if across else min(floor_power(vectors / 4), 8))
         while size < vectors and count * size < target.units * ITEMS_PER_UNIT:
             size *= 2
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -18,15 +18,23 @@ from dfexplore.codegen.gpu.panels import Pool, piece_lanes
 from dfexplore.codegen.gpu.team import BARRIER
 from dfexplore.codegen.nest import Uses
 from dfexplore.codegen.sampler import Sampler
-from dfexplore.formula.expr import Bound, Const, Expr, Guard, Read
+from dfexplore.formula.expr import Bound, Call, Const, Expr, Guard, Read, Reduce, walk
 from dfexplore.formula.index import ZERO, Index, Var, flatten
 from dfexplore.fusion.attention import bare
 from dfexplore.fusion.placement import volume
+from dfexplore.targets import Target
 
-MAX_PACKING_WASTE = 1.15
-SMALL_CONSTANT = 1 << 16
+MAX_PACKING_WASTE = 1.2
+SMALL_CONSTANT = 1 << 17
 """Elements. Padding so few wastes nothing worth counting."""
-TRANSPOSE = True
+
+
+class Feed(NamedTuple):
+    """What staging costs for each element of an operand."""
+
+    instructions: float
+    registers: float
+    along_depth: bool
 
 
 class Operand(NamedTuple):
@@ -35,18 +43,38 @@ class Operand(NamedTuple):
     value: Expr
     breadth: Sequence[Var]
     depth: Sequence[Var]
+    period: int = 0
+    """If not 0, the last depth variable is padded to this extent, a whole number of steps."""
 
     @property
     def matrix(self) -> Matrix:
+        *taps, channel = self.depth
+        period = self.period or channel.extent
+
         def at(place: Index, depth: Index) -> dict[Var, Index]:
-            return spread(self.breadth, place) | spread(self.depth, depth)
+            within = depth % period if taps else depth
+            return spread(self.breadth, place) | spread(taps, depth // period) | {channel: within}
 
-        return Matrix(Uses.of([self.value]), (volume(self.breadth), volume(self.depth)), at)
+        extents = volume(self.breadth), volume(taps) * period
+        gaps = (channel.extent, period) if period > channel.extent else None
+        return Matrix(Uses.of([self.value]), extents, at, gaps)
 
-    @property
-    def is_half(self) -> bool:
-        tensor = getattr(self.value, "tensor", None)
-        return tensor is not None and tensor.dtype == "float16"
+    def feed(self, dtype: str, target: Target, may_pack: bool = False) -> Feed:
+        lanes, nodes = piece_lanes(dtype), list(walk(self.value))
+        is_packed = may_pack and constant_read(self.value) is not None
+        axis, is_vector = Grain(0, True) if is_packed else self.matrix.grain(lanes)
+        guards = sum(len(node.bounds) for node in nodes if isinstance(node, Guard))
+        loads = (3 * sum(isinstance(node, Read) for node in nodes) + 2 * guards) / (
+            lanes if is_vector else 1
+        )
+        read, transposes = _plain_read(self.value)[0], may_pack and axis and dtype == "float32"
+        if is_vector and read is not None and ptx.has_tile_operations(target) and not transposes:
+            return Feed(loads, 0, bool(axis))
+        taps = max((node.length for node in nodes if isinstance(node, Reduce)), default=1)
+        work = sum(node.primitive.cost for node in nodes if isinstance(node, Call))
+        # Scalars that lie in different rows have an address and a guard each.
+        registers = 1 + (axis and not is_vector) * guards / 2 + (taps > 1)
+        return Feed(taps * (work + loads) + 1, registers, bool(axis))
 
 
 class Staging:
@@ -80,13 +108,8 @@ class Staging:
         self.grain = grain
         self.axis = grain.axis if grain.is_vector else 1 - grain.axis if can_lie_across else 1
         self.counts = (size[0], size[1] // lanes) if self.axis else (size[0] // lanes, size[1])
-        self.transposes = (
-            TRANSPOSE
-            and blocks is not None
-            and dtype == "float32"
-            and self.axis == 1
-            and can_lie_across
-        )
+        # A contraction's floats are multiplied faster from a panel that lies across the depth.
+        self.transposes = bool(blocks and dtype == "float32" and self.axis and can_lie_across)
         self.panel = pool.panel(
             f"{name}_tile", *size, self.axis == 1 and not self.transposes, dtype, copies
         )
@@ -124,7 +147,7 @@ class Staging:
                 if self.packed is not None:
                     pointer, start = self.packed
                     offset = start + corner[1] * self.panel.breadth + place + lane
-                    self._note(inside)
+                    self._note(self.matrix.inside(*corner))
                     if self.is_direct:
                         self._copy(target, pointer, offset, [])
                     else:
@@ -217,12 +240,14 @@ def _packed(
         return None
     own = (*operand.breadth, *operand.depth)
     batch = [var for var in k.frame.axes if var in read.free and var not in own]
-    depth = volume(operand.depth)
+    depth, channels = operand.matrix.extents[1], operand.depth[-1].extent
     shape = (volume(batch), blocks.blocks, -(-depth // k0) * k0, blocks.size)
     if math.prod(shape) > max(SMALL_CONSTANT, MAX_PACKING_WASTE * read.tensor.size):
         return None
 
     def arrange(values: np.ndarray) -> np.ndarray:
+        if operand.period:
+            values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, operand.period - channels)])
         matrices = values.reshape(shape[0], blocks.extent, depth)
         tiles = np.zeros(shape, values.dtype)
         for number in range(blocks.blocks):
@@ -231,7 +256,7 @@ def _packed(
             tiles[:, number, :depth, : part.shape[2]] = part
         return tiles
 
-    layout = f"{shape[0] * shape[1]} panels of {shape[2]} x {shape[3]}"
+    layout = f"{shape[0] * shape[1]} panels of {shape[2]} x {shape[3]}; period {operand.period}"
     pointer = packed_pointer(
         k, read, [*batch, *own], layout, math.prod(shape), arrange, read.tensor.dtype
     )

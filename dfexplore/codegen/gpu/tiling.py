@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from dfexplore import dtypes
-from dfexplore.codegen.gpu import ptx
+from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.cores import Cores, Crew, TensorCores
-from dfexplore.codegen.gpu.panels import panel_bytes, piece_lanes
+from dfexplore.codegen.gpu.estimate import UNIT_REGISTERS, P, with_wish
+from dfexplore.codegen.gpu.panels import panel_bytes
+from dfexplore.codegen.gpu.staging import Feed
 from dfexplore.codegen.gpu.team import floor_power
 from dfexplore.codegen.gpu.warp_groups import WarpGroups
 from dfexplore.codegen.kernel import Schedule
 from dfexplore.targets import Target
 
-UNIT_REGISTERS = 64 << 10
-UNIT_ITEMS = 2048
-SCHEDULERS = 4
-"""Warps that a compute unit issues an instruction for in each cycle."""
-LATENCY = 700
-"""Cycles from a load's start to its data."""
-CACHE_BYTES_PER_CYCLE = 32
-TENSOR_PRODUCTS_PER_CYCLE = 1300
 MAX_SIDE = 256
-KEPT = 64
+KEPT = 32
 
 SIZES = {
     Cores: ((1, 2, 4, 8, 16), (1, 4, 8, 12, 16)),
@@ -45,8 +37,16 @@ class Problem(NamedTuple):
     """Whether both operands are float16."""
     live: int
     """Products whose sums are held at once."""
-    efforts: tuple[float, float, float]
-    """Roughly the instructions for one element of each operand, and of the result."""
+    feeds: tuple[Feed, Feed]
+    finishing: float
+    """Roughly the instructions of one result's epilogue."""
+    traffic: int
+    """The bytes of all its tensors."""
+    run: int
+    """The depth that a step may not straddle the end of: all, or a convolution's channels."""
+
+    def steps(self, k0: int) -> int:
+        return self.depth // self.run * -(-self.run // k0)
 
 
 class Tiling(NamedTuple):
@@ -71,32 +71,14 @@ class Tiling(NamedTuple):
         return Schedule(self.m0, self.n0, self.k0, self.crew.items)
 
 
-def cores_for(halves: bool, target: Target) -> list[type[Cores]]:
-    if not halves or not ptx.has_tile_operations(target):
-        return [Cores]
-    return [TensorCores, WarpGroups] if ptx.has_warp_groups(target) else [TensorCores]
-
-
-def distance(schedule: Schedule, wish: Schedule) -> float:
-    """How far a schedule is from what was asked for."""
-    pairs = zip(vars(schedule).values(), vars(wish).values(), strict=True)
-    return round(sum(abs(math.log2(got / wanted)) for got, wanted in pairs if got and wanted), 6)
-
-
-def with_wish(usual: Iterable[int], wanted: int | None, unit: int, most: int) -> list[int]:
-    """The usual sizes and the wished one, as a multiple of `unit`."""
-    return sorted({*usual, *([min(most, -(-wanted // unit) * unit)] if wanted else [])})
-
-
 @lru_cache(maxsize=256)
 def rank(problem: Problem, target: Target, wish: Schedule) -> Sequence[Tiling]:
     """The tilings that fit the device: the nearest to the wish first, and then the fastest."""
-    kinds = cores_for(problem.halves, target)
+    kinds = estimate.cores_for(problem.halves, target)
     found = (tiling for kind in kinds for tiling in _tilings(problem, target, wish, kind))
-    tilings = sorted(found, key=lambda tiling: cycles(problem, target, tiling))
-    if tilings and wish != Schedule():
-        tilings.insert(0, min(tilings, key=lambda tiling: distance(tiling.schedule, wish)))
-    return tilings[:KEPT]
+    ranked = sorted(found, key=lambda tiling: cycles(problem, target, tiling))
+    nearest = sorted(ranked, key=lambda tiling: estimate.distance(tiling.schedule, wish))
+    return list(dict.fromkeys(nearest[:1] + ranked[:KEPT]))
 
 
 def _tilings(
@@ -104,6 +86,7 @@ def _tilings(
 ) -> Iterator[Tiling]:
     (down_unit, across_unit, depth_unit), (m0s, n0s) = kind.units, SIZES[kind]
     sizes = with_wish((64, 128, 256), wish.work_group, down_unit * across_unit, 1024)
+    deepest = 4 if ptx.has_tile_operations(target) else 2
     powers = [1 << n for n in range(9)]
     for m0, n0, items in itertools.product(
         with_wish(m0s, wish.m0, m0s[0], 16),
@@ -129,15 +112,13 @@ def _tilings(
             if problem.live * slices * panel_bytes(1, columns, "float32") > target.local_bytes:
                 continue
             unit = depth_unit * slices
-            usual = [unit * n for n in (1, 2, 4, 8) if n == 1 or unit * n < 2 * problem.depth]
-            if problem.depth < 8 * unit:
-                usual.append(-(-problem.depth // unit) * unit)
-            for k0 in with_wish(usual, wish.k0, unit, 16 * unit):
+            usual = [unit * n for n in (1, 2, 4, 8) if n == 1 or unit * n < 2 * problem.run]
+            evenly = [-(-problem.run // (unit * parts)) * unit for parts in (1, 2, 3)]
+            for k0 in with_wish(
+                usual + [n for n in evenly if n < 8 * unit], wish.k0, unit, 16 * unit
+            ):
                 room = target.local_bytes // _stage_bytes(kind, rows, columns, k0)
-                steps, deepest = (
-                    -(-problem.depth // k0),
-                    4 if ptx.has_tile_operations(target) else 2,
-                )
+                steps = problem.steps(k0)
                 for stages in range(min(steps, 2), min(steps, room, deepest) + 1):
                     yield Tiling(m0, n0, k0, Crew(down, across, slices), stages, kind)
 
@@ -147,50 +128,20 @@ def _stage_bytes(kind: type[Cores], rows: int, columns: int, k0: int) -> int:
 
 
 def cycles(problem: Problem, target: Target, tiling: Tiling) -> float:
-    """The time that the busiest compute unit takes."""
-    m0, n0, k0, crew, stages, kind = tiling
-    rows, columns, warps = tiling.rows, tiling.columns, crew.items / ptx.WARP
-    depth = k0 / crew.slices
-    staged = k0 * (rows * problem.efforts[0] + columns * problem.efforts[1]) / crew.items
-    moved = k0 * (min(rows, problem.rows) + min(columns, problem.columns))
-    moved *= dtypes.ITEM_BYTES[kind.dtype]
-    if kind is WarpGroups:
-        products, reads = (
-            depth * m0 * n0 * ptx.WARP * SCHEDULERS / 2000,
-            depth / 16 * m0 * (2 + n0 / 8) * SCHEDULERS,
-        )
-    elif kind is TensorCores:
-        products = depth * m0 * n0 * ptx.WARP * SCHEDULERS / TENSOR_PRODUCTS_PER_CYCLE
-        reads = depth / 16 * (m0 * 2 + n0) * SCHEDULERS
-    else:
-        products, reads = depth * m0 * n0, depth * (m0 + max(n0, 4)) / 2 * SCHEDULERS
-    # One warp's cycles in one step. Products and reads overlap, but not perfectly.
-    step = math.hypot(products, reads) + staged + 40
-    # A step shallower than a cache line's worth wastes a part of each transaction.
-    moved *= max(1, 2 * piece_lanes(kind.dtype) / k0)
-    steps, finish = -(-problem.depth // k0), 100 + (4 + problem.efforts[2] / crew.slices) * m0 * n0
-    busy = steps * max(step * warps / SCHEDULERS, moved / CACHE_BYTES_PER_CYCLE)
-    busy += finish * warps / SCHEDULERS
-    alone = (
-        steps * (300 + max(step * max(1, warps / 4), LATENCY / max(1, stages - 1)))
-        + 2 * finish
-        + 2 * LATENCY
+    m0, n0, k0, crew, stages, cores = tiling
+    work, held = estimate.multiplying(cores, crew, m0, n0, k0), 0.0
+    sides = (tiling.rows, problem.rows), (tiling.columns, problem.columns)
+    for feed, (side, extent) in zip(problem.feeds, sides, strict=True):
+        work += estimate.staging(feed, cores.dtype, side, k0, extent)
+        held += feed.registers * side * k0 / crew.items
+    group = estimate.Group(
+        crew.items,
+        estimate.registers(cores, problem.live * m0 * n0, held),
+        stages * _stage_bytes(cores, tiling.rows, tiling.columns, k0),
+        problem.steps(k0),
+        work,
+        1 if held else 1 / max(1, stages - 1),
+        (P["finish"] + problem.finishing / crew.slices) * m0 * n0,
     )
-
-    groups = problem.batch * -(-problem.rows // rows) * -(-problem.columns // columns)
-    local = stages * _stage_bytes(kind, rows, columns, k0)
-    resident = max(
-        1,
-        min(
-            UNIT_REGISTERS // ((problem.live * m0 * n0 * 1.4 + 36) * crew.items),
-            UNIT_ITEMS // crew.items,
-            unit_local_bytes(target) // (local + 1024),
-        ),
-    )
-    turns = -(-groups // target.units)
-    return ((turns * busy) ** 3 + (-(-turns // resident) * alone) ** 3) ** (1 / 3)
-
-
-def unit_local_bytes(target: Target) -> int:
-    """The local memory that the work-groups on one compute unit share."""
-    return {80: 164 << 10, 90: 228 << 10, 100: 228 << 10}.get(target.nvidia, 2 * target.local_bytes)
+    blocks = -(-problem.rows // tiling.rows) * -(-problem.columns // tiling.columns)
+    return estimate.cycles(group, problem.batch * blocks, target, problem.traffic)
