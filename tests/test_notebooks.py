@@ -11,6 +11,18 @@ from dfexplore import course
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 LESSONS = sorted(FOLDER.glob("*.ipynb"))
+# What each lesson's prose counts on finding in its outputs, on any machine.
+FACTS = {
+    "01": ["The outcome is 7.", "as none|within noise", "Explorer"],
+    "02": ["The outcome is 11.", "The outcome is 5.5."],
+    "03": ["is Complex", "is a branch", "covers", "is Unfusable"],
+    "04": ["The outcome is 13.", "address mode: overlap", "The outcome is False."],
+    "05": ["and writes 1.", "and writes 32.", "__local", "barrier"],
+    "06": ["The outcome is 1.", "The outcome is 2.", r"\(attention\)", "not worth it"],
+    "07": ["'siblings'", "'view'", "'illegal'"],
+    "08": ["`shifted` .* 744 of 768", "past the end", "tahn", "Invalid read", "`filter`"],
+    "09": ["Right: ", "cannot branch", "`wrap_1` .* wrong", "three_at_most"],
+}
 
 
 def tagged(notebook, tag):
@@ -18,7 +30,7 @@ def tagged(notebook, tag):
 
 
 def printed(cell):
-    return "".join(output.get("text", "") for output in cell.outputs)
+    return "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in cell.outputs)
 
 
 def pictures(cell):
@@ -47,6 +59,8 @@ def test_a_lesson_runs_and_its_solutions_are_right(path, tmp_path):
 
     assert pictures(code[0]), "a lesson leads with a picture"
     assert [o.text for cell in code for o in cell.outputs if o.get("name") == "stderr"] == []
+    text = "\n".join(map(printed, code))
+    assert [fact for fact in FACTS[path.name[:2]] if not re.search(fact, text)] == []
     assert len(solutions) >= 2
     for unsolved, solution in zip(tagged(notebook, "check"), solutions, strict=True):
         assert printed(unsolved).startswith((course.OPEN, course.WRONG)), unsolved.source

@@ -42,7 +42,7 @@ def unfusable(chain: Chain, link: Link) -> str | None:
 def complex_first(chain: Chain, link: Link) -> str | None:
     """A Complex operator can only open a kernel."""
     if link.kind is Kind.COMPLEX:
-        return f"`{link.name}` is Complex, so it must open a kernel, and `{chain[0].name}` has"
+        return f"`{link.name}` is Complex, so it must open a kernel, not follow `{chain[0].name}`"
     return None
 
 
