@@ -96,14 +96,13 @@ def _offsets(access: Access, trace: Trace, fixed: dict[Var, Any], modes: set[str
     for subject, start, stop in access.bounds:
         index = subject.evaluate(values)
         inside = inside & (start <= index) & (index < stop)
-    if not inside.all():
+    if inside.any() and not inside.all():
         modes.add("skip outside")
     for atom in atoms(access.offset):
-        if isinstance(atom, Clamp) and np.any(
-            atom.evaluate(values) != atom.operand.evaluate(values)
-        ):
-            modes.add(trace.modes.get(atom, "clamp to edge"))
-        elif isinstance(atom, Var) and atom.name == "chosen":
+        if isinstance(atom, Clamp):
+            if np.any(inside & (atom.evaluate(values) != atom.operand.evaluate(values))):
+                modes.add(trace.modes.get(atom, "clamp to edge"))
+        elif isinstance(atom, Var) and atom.name == "chosen" and inside.any():
             modes.add("chosen by data")
     offsets, inside = np.broadcast_arrays(access.offset.evaluate(values), inside)
     return np.unique(offsets[inside])

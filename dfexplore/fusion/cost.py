@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from dfexplore import dtypes
 from dfexplore.formula.expr import Call, Convert, Expr, Guard, Lookup, Loop, Read, Reduce, walk
-from dfexplore.formula.index import Var
+from dfexplore.formula.index import Remainder, Var
 from dfexplore.formula.tensor import Tensor
 from dfexplore.fusion.frame import Frame
 from dfexplore.fusion.placement import volume
@@ -31,7 +31,7 @@ def estimate(moved: int, flops: int, instructions: float, target: Target, busy: 
 
 
 def frame_cost(frame: Frame, target: Target) -> Cost:
-    tally = _Tally(frame)
+    tally = _Tally(frame, target)
     results = [store.value for store in frame.stores]
     busy = 1.0
     if frame.skeleton == "row":
@@ -63,8 +63,9 @@ def frame_cost(frame: Frame, target: Target) -> Cost:
 class _Tally:
     """Counts what a frame's expressions do, each as often as its loops repeat it."""
 
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
+    def __init__(self, frame: Frame, target: Target) -> None:
+        self.frame, self.lanes = frame, target.lanes
+        self.innermost = {*frame.axes[-1:], *(r.variables[-1] for r in frame.reductions)}
         self.flops = self.instructions = 0
         self.reads: Counter[Tensor] = Counter()
         self.chosen = {node.variable: node.choice for node in frame.nodes if type(node) is Lookup}
@@ -83,6 +84,7 @@ class _Tally:
             elif isinstance(node, Read):
                 key = node.offset.key
                 flops, instructions = 0, 1 + key.count("/") + key.count("%")
+                instructions *= self.lanes if self._is_shuffled(node) else 1
             elif isinstance(node, Reduce) and node.loop is not Loop.CONTRACTION:
                 flops = instructions = node.length
             elif isinstance(node, Guard | Convert | Lookup):
@@ -94,6 +96,14 @@ class _Tally:
             self.instructions += instructions * times * weight
             if isinstance(node, Read):
                 self.reads[node.tensor] += times
+
+    def _is_shuffled(self, read: Read) -> bool:
+        """Whether neighbouring elements come from all over, so that each is loaded by itself."""
+        return any(
+            isinstance(atom, Remainder) and atom.divisor < self.lanes and atom.free & self.innermost
+            for atom, step in read.offset.terms
+            if step > 1
+        )
 
     def _loops(self, variables: frozenset[Var]) -> frozenset[Var]:
         """The variables, with each index that data chooses replaced by what the data varies by."""
