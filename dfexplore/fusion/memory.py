@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
 from dataclasses import dataclass
 from itertools import accumulate
+
+import numpy as np
 
 from dfexplore.display import Displayable, format_bytes, plural
 from dfexplore.formula.tensor import Tensor
@@ -82,19 +83,23 @@ def assign_buffers(plan: Plan, alignment: int = ALIGNMENT, largest: int = 1 << 6
         spans.update({t: (step, step) for t in group.outputs if t not in outputs})
 
     # Largest first, each in the lowest gap: on real networks this meets the lower bound or nearly.
-    taken: list[list[tuple[int, int, int]]] = [[] for _ in plan.groups]
+    order = sorted(spans, key=lambda tensor: -tensor.nbytes)
+    firsts, lasts = np.array([spans[tensor] for tensor in order], np.int32).reshape(-1, 2).T.copy()
+    starts, stops = np.zeros((2, len(order)), np.int64)
+    # The buffers lie end to end in one range of addresses.
+    pitch = (
+        max([largest // alignment, *(-(-t.nbytes // alignment) for t in order[:1]), 1]) * alignment
+    )
     sizes: dict[int, int] = {}
     placed: dict[Tensor, Lifetime] = {}
     changes = [0] * (len(plan.groups) + 1)
-    for tensor in sorted(spans, key=lambda t: -t.nbytes):
+    for n, tensor in enumerate(order):
         first, last = spans[tensor]
         size = -(-tensor.nbytes // alignment) * alignment
-        during = taken[first : last + 1]
-        buffer, offset = _lowest_gap(
-            sorted({run for runs in during for run in runs}), size, largest
-        )
-        for runs in during:
-            _occupy(runs, buffer, offset, offset + size)
+        meets = np.flatnonzero((firsts[:n] <= last) & (lasts[:n] >= first))
+        start = _lowest_gap(starts[meets], stops[meets], size, pitch)
+        starts[n], stops[n] = start, start + size
+        buffer, offset = divmod(start, pitch)
         sizes[buffer] = max(sizes.get(buffer, 0), offset + tensor.nbytes)
         placed[tensor] = Lifetime(tensor, first, last, buffer, offset)
         changes[first] += tensor.nbytes
@@ -111,24 +116,10 @@ def assign_buffers(plan: Plan, alignment: int = ALIGNMENT, largest: int = 1 << 6
     )
 
 
-def _lowest_gap(runs: list[tuple[int, int, int]], size: int, largest: int) -> tuple[int, int]:
-    """The first buffer and offset with room, given the sorted (buffer, start, stop) in use."""
-    buffer = offset = 0
-    for used, start, stop in runs:
-        if used < buffer:
-            continue
-        if used > buffer or start - offset >= size:
-            break
-        offset = max(offset, stop)
-        if offset + size > largest:
-            buffer, offset = buffer + 1, 0
-    return buffer, offset
-
-
-def _occupy(runs: list[tuple[int, int, int]], buffer: int, start: int, stop: int) -> None:
-    """Adds a run, joined to the one that it continues so that the list stays short."""
-    before = bisect_left(runs, (buffer, start, 0)) - 1
-    if before >= 0 and runs[before][0] == buffer and runs[before][2] == start:
-        runs[before] = (buffer, runs[before][1], stop)
-    else:
-        insort(runs, (buffer, start, stop))
+def _lowest_gap(starts: np.ndarray, stops: np.ndarray, size: int, pitch: int) -> int:
+    """The lowest address with room, outside the ranges in use and inside one buffer."""
+    order = np.argsort(starts, kind="stable")
+    free = np.maximum.accumulate(np.concatenate([[0], stops[order]]))
+    free = np.where(free % pitch + size > pitch, (free // pitch + 1) * pitch, free)
+    fits = np.append(free[:-1] + size <= starts[order], True)
+    return int(free[fits.argmax()])

@@ -75,7 +75,7 @@ def _obtain(session: Session, launches: Members) -> dict[str, Any]:
     for members in bundles.values():
         with contextlib.closing(_shares(session, members)) as shares:
             for share in shares:
-                programs |= dict.fromkeys(share, _build_together(session, share))
+                programs |= _build_together(session, share)
     return programs
 
 
@@ -113,19 +113,17 @@ def _flags(launch: Launch) -> list[str]:
     return [option for option in launch.options if not option.startswith("-D")]
 
 
-def _build_together(session: Session, members: Members) -> Any:
+def _build_together(session: Session, members: Members) -> dict[str, Any]:
     progress.report("Building kernels", 0, len(members))
     source = "".join(bundle.member(k.source, k.options, entry) for entry, k in members.items())
     try:
         program = compiled(session, source, _flags(next(iter(members.values()))))
-    except Refused:
-        for launch in members.values():
-            compiled_alone(session, launch)
-        raise
+    except Refused:  # one by one, an error has its kernel and its line
+        return {entry: compiled_alone(session, launch) for entry, launch in members.items()}
     if session.is_pocl_cpu:
         _finish(session, program, members)
     _save(session, program, source, list(members))
-    return program
+    return dict.fromkeys(members, program)
 
 
 def _finish(session: Session, program: Any, members: Members) -> None:

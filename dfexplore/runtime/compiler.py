@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from dfexplore import pocl
 from dfexplore.errors import Error
 from dfexplore.runtime.findings import Fault, KernelError, Resources
 from dfexplore.runtime.manifest import Launch
@@ -20,6 +22,9 @@ class Refused(Error):
 
 def compiled(session: Session, text: str | bytes, options: Sequence[str]) -> Any:
     """The program built from source text, or from a binary."""
+    if pocl.scratch is not None:  # the user may have emptied the cache meanwhile
+        with contextlib.suppress(OSError):
+            pocl.scratch.mkdir(0o700, parents=True, exist_ok=True)
     # pyopencl's own Program would add a second cache, and print the compiler's remarks.
     if isinstance(text, bytes):
         program = cl._Program(session.context, [session.device], [text])

@@ -110,13 +110,14 @@ class Program:
         NumPy arrays, or whatever converts to them, give NumPy arrays. pyopencl arrays on
         `queue` give pyopencl arrays, with no copy.
         """
-        arrays = self._ready(inputs)
-        if arrays is None:
+        if (arrays := self._ready(inputs)) is not None:
+            results = self._run(arrays)
+        elif isinstance(inputs, Mapping) and any(map(is_device_array, inputs.values())):
+            results = self._run_on_device(inputs)
+        else:
             check_names(self._inputs, inputs)
-            if any(map(is_device_array, inputs.values())):
-                return dict(zip(self._outputs, self._run_on_device(inputs), strict=True))
-            arrays = list(self.host_inputs(inputs).values())
-        return dict(zip(self._outputs, self._run(arrays), strict=True))
+            results = self._run(list(self.host_inputs(inputs).values()))
+        return dict(zip(self._outputs, results, strict=True))
 
     def profile(self, inputs: Inputs | None = None, *, seconds: float = 0.3) -> Profile:
         """Times each kernel over about `seconds` of runs, on seeded inputs if none are given."""
@@ -221,26 +222,29 @@ class Program:
         return results
 
     def _run_on_device(self, inputs: Inputs) -> list[Any]:
-        from pyopencl.array import to_device
-
-        queue = self.queue
+        if inputs.keys() != self._inputs.keys():
+            check_names(self._inputs, inputs)
         if self.worker is not None:
-            results = self._run(list(self.host_inputs(inputs).values()))
-            return [to_device(queue, result) for result in results]
-        buffers = []
+            return list(map(self._uploaded, self._run(list(self.host_inputs(inputs).values()))))
+        session, buffers = self.executor.session, []
         for name, shape, dtype in self._forms:
             array, tensor = inputs[name], self._inputs[name]
             if not (
                 is_device_array(array)
                 and (array.shape, array.dtype, array.offset) == (shape, dtype, 0)
                 and array.flags.c_contiguous
-                and array.context == queue.context
+                and (array.queue is session.queue or array.context == session.context)
             ):
-                array = to_device(queue, checked_input(tensor, to_host(tensor, array)))
-            elif array.events and array.queue is not queue:
+                array = self._uploaded(checked_input(tensor, to_host(tensor, array)))
+            elif array.queue is not session.queue and array.events:
                 cl.wait_for_events(array.events)
             buffers.append(array.base_data)
         return self.executor.run_on_device(buffers)
+
+    def _uploaded(self, array: np.ndarray) -> Any:
+        from pyopencl.array import to_device
+
+        return to_device(self.queue, array)
 
     def __repr__(self) -> str:
         edited = f" ({len(self._time_limits)} edited)" if self._time_limits else ""

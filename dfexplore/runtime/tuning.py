@@ -21,8 +21,8 @@ from dfexplore.runtime.guarded import run_guarded
 from dfexplore.runtime.inputs import seeded
 from dfexplore.runtime.manifest import launch_of, operands
 from dfexplore.runtime.profiling import require_seconds
-from dfexplore.runtime.stopwatch import race
-from dfexplore.runtime.timings import Trial, Tuning
+from dfexplore.runtime.stopwatch import Entrant, race
+from dfexplore.runtime.timings import Timing, Trial, Tuning
 
 if TYPE_CHECKING:
     from dfexplore.runtime.program import Program
@@ -84,11 +84,13 @@ class _Search:
         self.untried = list(self.best.alternatives)
         self.seen = {(self.best.source, self.best.window)}
         self.trials: list[Trial] = []
+        self.entrants: dict[Kernel, Entrant] = {}
+        """Packed constants, kept for one step."""
 
     @property
     def promise(self) -> float:
         """Slow kernels get more trials, but each trial leaves less to hope for."""
-        return self.best.group.cost.seconds * len(self.kernels) / (1 + len(self.trials))
+        return self.best.group.cost.seconds * len(self.kernels) / max(len(self.trials), 1)
 
     @cached_property
     def arrays(self) -> Any:
@@ -99,39 +101,46 @@ class _Search:
         return expect(self.best, self.arrays, self.best.group.outputs)
 
     def step(self) -> None:
+        """Tries the next schedule. The first step also times the one that the kernel has."""
         index, code = self.best.group.index, self.program.code
         if not self.trials:
             self.trials.append(Trial(index, self.best.schedule, self._race(self.best)[0]))
+        if not self.untried:
             return
         schedule = self.untried.pop(0)
         try:
             rival = _rewritten(code, self.best, schedule)
             schedule = rival.schedule
-            if (rival.source, rival.window) in self.seen:
-                return
-            self.seen.add((rival.source, rival.window))
-            self._require_right(rival)
-            new, old = self._race(rival, self.best)
+            if (rival.source, rival.window) not in self.seen:
+                self.seen.add((rival.source, rival.window))
+                self._challenge(rival)
         except progress.Cancelled:
             raise
         except Error as error:
             self.trials.append(Trial(index, schedule, None, str(error)))
-            return
-        self.trials.append(Trial(index, schedule, new))
-        # A second race keeps one lucky spell from deciding.
-        if new.beats(old) and (again := self._race(rival, self.best))[0].beats(again[1]):
-            self.best = rival
-            stored = json.dumps(asdict(schedule)).encode()
-            cache.store("schedules", _key(code, rival, self.program.device), stored)
+        finally:
+            self.entrants.clear()
 
-    def _require_right(self, rival: Kernel) -> None:
-        outcome = self.program.call(run_guarded, launch_of(rival), operands(rival, self.arrays))
+    def _challenge(self, rival: Kernel) -> None:
+        outcome = self.program.call(run_guarded, *self._entrant(rival))
         wrong = [check for check in judged(rival, outcome, self.expected).values() if not check.ok]
-        for problem in (*outcome.faults, *wrong):
-            raise Error(str(problem))
+        if problems := [*outcome.faults, *wrong]:
+            raise Error(str(problems[0]))
+        new, old = self._race(rival, self.best)
+        self.trials.append(Trial(rival.group.index, rival.schedule, new))
+        # A second race keeps one lucky spell from deciding.
+        if new.beats(old) and Timing.beats(*self._race(rival, self.best)):
+            self.best = rival
+            stored = json.dumps(asdict(rival.schedule)).encode()
+            cache.store("schedules", _key(self.program.code, rival, self.program.device), stored)
 
-    def _race(self, *kernels: Kernel) -> Any:
-        entrants = [(launch_of(kernel), operands(kernel, self.arrays)) for kernel in kernels]
+    def _entrant(self, kernel: Kernel) -> Entrant:
+        if kernel not in self.entrants:
+            self.entrants[kernel] = launch_of(kernel), operands(kernel, self.arrays)
+        return self.entrants[kernel]
+
+    def _race(self, *kernels: Kernel) -> list[Timing]:
+        entrants = [self._entrant(kernel) for kernel in kernels]
         return self.program.call(race, entrants, _RACE_SECONDS * len(kernels))
 
 

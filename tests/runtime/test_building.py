@@ -143,6 +143,12 @@ def test_a_home_that_cannot_be_written_works(python, tmp_path):
     assert python(SCRIPT, HOME=str(tmp_path / "file")) == RIGHT
 
 
+def test_the_cache_may_be_deleted_between_builds(python):
+    again = SCRIPT.replace("* 3 + 1", "* -3 + 298")
+    deleting = "import shutil\nshutil.rmtree(dfx.pocl.cache_folder())\n"
+    assert python(SCRIPT + deleting + again) == RIGHT * 2
+
+
 def test_a_missing_linker_is_an_error_with_the_way_out(python):
     assert shutil.which("ld")
     process = python.start(SCRIPT, PATH="")
