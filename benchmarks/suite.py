@@ -2,7 +2,11 @@
 
 Every result is checked first. A time is the median wall time of one synchronous call after
 warm-up. On a CPU, dfexplore and ONNX Runtime take and give NumPy arrays; everywhere else the
-inputs are already on the device. The report goes to standard output, as Markdown.
+inputs are already on the device. tinygrad runs on the same OpenCL device as dfexplore.
+
+The share of the ceiling counts the bytes of the inputs, weights and outputs, and the FLOPs of
+the operators as written. Caches, Winograd and tensor cores can lift it above 100%.
+The report goes to standard output, as Markdown.
 """
 
 from __future__ import annotations

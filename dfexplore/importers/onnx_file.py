@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from dfexplore import limits
 from dfexplore.errors import Error
 
 _LFS = b"version https://git-lfs"
@@ -73,6 +74,7 @@ class ModelFile:
                 raise Error(f"{keeps}, which is {_OTHER_FORMATS[_LFS]}.")
             if offset + needed > size:
                 raise Error(f"{keeps}, which is truncated: {size:,} of {offset + needed:,} bytes.")
+            limits.require_memory(needed, f"Tensor {tensor.name!r} of {self.label}")
             data.seek(offset)
             return np.frombuffer(data.read(needed), dtype).reshape(tensor.dims)
 
@@ -120,8 +122,9 @@ def _parse_file(path: Path) -> onnx.ModelProto:
         raise Error(f"{path} is a folder; name the model's file, such as {example}.")
     try:
         with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
+            if not (size := os.fstat(file.fileno()).st_size):
                 raise Error(f"{path} is empty.")
+            limits.require_memory(2 * size, f"Importing {path}")  # parsed, and as arrays
             # Mapping the file saves a copy of the weights.
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             with mapped, memoryview(mapped) as data:

@@ -12,6 +12,7 @@ import pytest
 from onnx_models import ints, model
 
 import dfexplore as dfx
+from dfexplore import limits
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n"
 TOKENS = "(int64[batch,length] ids, int64[batch,length] mask) => (y) { y = Mul(ids, mask) }"
@@ -199,6 +200,15 @@ def test_folding_past_the_limit_is_refused_before_allocating(body):
         tracemalloc.stop()
     assert "needs" in message and "GB" in message
     assert peak < 50e6
+
+
+def test_a_model_larger_than_the_free_memory_says_what_it_needs(tmp_path, monkeypatch):
+    onnx.save(
+        model("() => (y) { y = Neg(w) }", w=np.zeros(5 * 10**6, "float32")),
+        path := tmp_path / "m.onnx",
+    )
+    monkeypatch.setattr(limits, "free_memory", lambda: 10**7)
+    assert "needs 40.0 MB" in refusal(path)
 
 
 def test_functions_that_call_themselves_are_refused():
