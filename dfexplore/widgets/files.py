@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +12,7 @@ from dfexplore import custom, gallery, storage
 from dfexplore.errors import Error, unknown
 from dfexplore.sketch.sketch import Sketch
 from dfexplore.storage import Document, Recovery, RecoveryCopy, script
+from dfexplore.widgets.origin import notebook_key
 from dfexplore.widgets.session import Session
 from dfexplore.widgets.state import State
 
@@ -24,27 +23,40 @@ Shapes = Mapping[str, Sequence[int]]
 class Files(Session):
     def _begin(self, sketch: Sketch) -> None:
         super()._begin(sketch)
-        self.path: Path | None = None
-        """The .dfx file that was last opened or saved."""
-        self.openings = 0
-        """How many workloads were opened; a new one starts with a fresh view of its diagram."""
-        self._saved = self.state.work
-        self.recovery = Recovery(f"{_notebook_key()}-{secrets.token_hex(4)}")
+        self.state.origin.saved = self.state.work
+
+    @property
+    def path(self) -> Path | None:
+        """The .dfx file that the workload was opened from or last saved to."""
+        return self.state.origin.path
+
+    @property
+    def shown_path(self) -> str:
+        """That path from the notebook's folder, or else a name to save under."""
+        if self.path is None:
+            return "workload.dfx"
+        is_near = self.path.is_relative_to(Path.cwd())
+        return str(self.path.relative_to(Path.cwd()) if is_near else self.path)
+
+    @property
+    def recovery(self) -> Recovery:
+        """The workload's recovery copy; each workload that is opened has its own."""
+        return self.state.origin.recovery
 
     @property
     def unsaved(self) -> bool:
         """Whether there is work that no file holds."""
-        return self.state.work != self._saved
+        return self.state.work != self.state.origin.saved
 
     @property
     def needs_trust(self) -> bool:
         """Whether it holds OpenCL from a file that has not been allowed to run."""
         state = self.state
-        return bool(state.workload.untrusted or (state.edits and not state.trust.given))
+        return bool(state.workload.untrusted or (state.edits and not state.origin.trusted))
 
     def trust(self) -> None:
         """Allows the edited kernels and the template operators that came from a file to run."""
-        self.state.trust.given = True
+        self.state.origin.trusted = True
         self.sketch.trust()
 
     def load(self, path: PathLike, shapes: Shapes | None = None) -> None:
@@ -55,7 +67,7 @@ class Files(Session):
         file = Path(path).expanduser()
         if file.suffix.lower() == ".dfx":
             self._adopt(f"open {file.name}", storage.load_document(file))
-            self.path = file
+            self.state.origin.path = file.resolve()
         else:
             from dfexplore.importers import from_onnx
 
@@ -94,7 +106,8 @@ class Files(Session):
         with self.lock:
             file = Path(path).expanduser()
             storage.save(self.document(), file)
-            self.path, self._saved = file, self.state.work
+            origin = self.state.origin
+            origin.path, origin.saved = file.resolve(), self.state.work
             self.recovery.discard()
         self.say(f"Saved {file.resolve()}.", "good")
 
@@ -105,21 +118,20 @@ class Files(Session):
             cuts = tuple(edge for edge in state.cuts if ("cut", edge) not in state.ignored)
             forces = tuple(edge for edge in state.forces if ("force", edge) not in state.ignored)
             document = replace(document, cuts=cuts, forces=forces)
-        return script.to_python(document, constants_from=str(self.path or "workload.dfx"))
+        return script.to_python(document, constants_from=self.shown_path)
 
     def recoverable(self, here: bool = False) -> list[RecoveryCopy]:
         """Other Explorers' unsaved work, newest first; with `here`, only this notebook's."""
         others = [copy for copy in storage.recoverable() if copy.path != self.recovery.path]
-        return [c for c in others if not here or c.path.name.startswith(_notebook_key())]
+        return [c for c in others if not here or c.path.name.startswith(notebook_key())]
 
     def recover(self, copy: RecoveryCopy | None = None) -> None:
         """Takes over a recovery copy: by default this notebook's latest."""
         copy = copy or next(iter(self.recoverable(here=True)), None)
         if copy is None:
             raise Error("This notebook has no recovery copy.")
-        saved = self._saved
         self._adopt("recover", storage.load_document(copy.path))
-        self._saved = saved
+        self.state.origin.saved = ()
         self.keep_recovery_copy()
         self.recovery.flush()
         if self.recovery.error is None:
@@ -154,13 +166,7 @@ class Files(Session):
             self._edited = None
             work = (document.cuts, document.forces, document.schedules, document.edits)
             state = State(self.sketch.snapshot(), policy, writer, target, before.device, *work)
-            state.trust.given = document.trusted or not document.edits
+            state.origin.trusted = document.trusted or not document.edits
+            state.origin.saved = state.work
             self._push(label, state)
-            self.path, self._saved = None, state.work
-            self.openings += 1
             self.selection, self.kernel, self.level, self.expanded = None, 0, "auto", ()
-
-
-def _notebook_key() -> str:
-    """The same after a kernel restart, and different for another notebook."""
-    return f"{zlib.crc32(os.fsencode(os.environ.get('JPY_SESSION_NAME') or os.getcwd())):08x}"

@@ -210,6 +210,8 @@ class Jobs(Files):
                     if self.running is running and not isinstance(error, Cancelled):
                         state.results[name, kernel] = Outcome(value, error, state.edits)
                         self.running = None
+                        if self.tab not in ("run", "debug"):
+                            self.say(f"{title} {'failed' if error else 'has finished'}.")
                 self.announce()
 
         with self.lock:

@@ -71,7 +71,7 @@ class Screen(anywidget.AnyWidget):
         explorer, is_new = self.explorer, view not in self.viewers
         self.viewers.add(view)
         with explorer.lock:
-            self._told = True
+            self._told, before = True, explorer.state.work
             effect = None if name == "refresh" else self._act(name, message["args"], buffers)
             links = self._links()
             self._told = False
@@ -82,19 +82,18 @@ class Screen(anywidget.AnyWidget):
             self.send(answer)
         else:
             self.send({**answer, "effect": effect.kind, "about": effect.about}, [effect.data])
+        # Only now, since writing it would slow the answer down.
+        if name != "refresh" and explorer.state.work != before:
+            explorer.keep_recovery_copy()
 
     def _act(self, name: str, arguments: dict[str, Any], buffers: list[Any]) -> Effect | None:
         explorer = self.explorer
-        before = explorer.state.work
         explorer.notice = ("", "")
         try:
             return self._action(name)(*buffers, **arguments)
         except Exception as error:
             explorer.say(_explained(error), "bad")
             return None
-        finally:
-            if explorer.state.work != before:
-                explorer.keep_recovery_copy()
 
     def _action(self, name: str) -> Callable[..., Effect | None]:
         pane, _, action = name.partition(".")

@@ -17,15 +17,9 @@ from dfexplore.fusion.planner import make_plan
 from dfexplore.fusion.policy import Policy, resolve
 from dfexplore.sketch.workload import Workload
 from dfexplore.storage.document import Edge, KernelKey
+from dfexplore.widgets.origin import Origin
 
 _PLAN_DEPENDS_ON = {"workload", "policy", "target", "device", "cuts", "forces"}
-
-
-@dataclass
-class Trust:
-    """Whether edited kernels may run. The states that stem from one file share one answer."""
-
-    given: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +37,7 @@ class State:
     """By `group_key`."""
     edits: Mapping[KernelKey, str] = field(default_factory=dict)
     """Edited kernel text, by `kernel_key`."""
-    trust: Trust = field(default_factory=Trust)
+    origin: Origin = field(default_factory=Origin)
     results: dict[Any, Any] = field(default_factory=dict)
     """What was measured in this state. A changed state starts with none."""
 

@@ -189,7 +189,7 @@ class Screen:
         self.inspector = root.get_by_role("region", name="Selection", exact=True)
         self.status = root.get_by_role("status")
         self.diagram = root.locator("[data-subject]")
-        self.clusters = self.diagram.locator("[data-link^='kernel:']")
+        self.clusters = self.diagram.locator(".dfx-cluster, .dfx-kernel")
 
     def settle(self):
         expect(self.root).to_have_attribute("aria-busy", "false")

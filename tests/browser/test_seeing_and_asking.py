@@ -35,7 +35,7 @@ def test_a_large_model_opens_collapsed_and_can_be_searched_panned_and_expanded(l
     screen = lab.show(DEEP)
     expect(screen.clusters).to_have_count(32)
     expect(screen.node("squash30")).to_have_count(0)
-    far = screen.diagram.locator("[data-link='kernel:30']")
+    far = screen.diagram.locator(".dfx-node[data-link='kernel:30']")
     expect(far).not_to_be_in_viewport()
     screen.fill("Find in the diagram", "squash30")
     expect(far).to_be_in_viewport()
@@ -119,7 +119,7 @@ def test_step_through_the_decisions_and_put_policies_side_by_side(lab, block):
 
     block.click("none", within=block.pane)
     for name, kernels in (("Plan A", 3), ("Plan B", 1)):
-        expect(block.field(name).locator("[data-link^='kernel:']")).to_have_count(kernels)
+        expect(block.field(name).locator(".dfx-cluster")).to_have_count(kernels)
 
 
 def test_diffs_of_states_writers_targets_and_schedules(lab, block):

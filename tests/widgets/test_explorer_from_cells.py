@@ -145,6 +145,20 @@ def test_a_saved_file_brings_everything_back(explore, new_session):
     assert set(dfx.load("work.dfx").outputs) == {"y", "halve_1"}
 
 
+def test_opening_a_file_endangers_neither_it_nor_the_work_before(explorer, act):
+    act(explorer, "build.delete", name="clamp_1")
+    clicked, first_copy = repr(explorer.sketch), explorer.recovery
+    gallery.chain(8, 8).save("other.dfx")
+    explorer.load("other.dfx")
+    act(explorer, "build.delete", name=explorer.sketch.operators[1].name)
+    for _ in range(2):
+        explorer.undo()
+    act(explorer, "share.quick_save")
+    assert repr(dfx.load("other.dfx")) == repr(gallery.chain(8, 8))
+    first_copy.flush()
+    assert repr(dfx.load(first_copy.path)) == clicked
+
+
 def test_trust_covers_only_the_file_that_was_read(explorer):
     for name in ("a.dfx", "b.dfx"):
         explorer.edit_kernel(0, f"// {name}\n" + explorer.code.kernels[0].source)

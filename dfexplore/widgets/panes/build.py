@@ -30,6 +30,7 @@ class Build(Pane):
     form: Form | None = None
     blocker: str | None = None
     """The part that could not be deleted alone."""
+    refusal = ""
     _preview: tuple[Any, dict[str, Any]] = (None, {})
 
     def context(self) -> dict[str, Any]:
@@ -81,7 +82,7 @@ class Build(Pane):
             self.explorer.sketch.delete(part, cascade)
         except Error as error:
             self.explorer.tab, self.form, self.blocker = "build", None, name
-            self.errors = {"delete": str(error).partition(" Rewire it first")[0]}
+            self.refusal = str(error).partition(" Rewire it first")[0]
 
     def on_draft(self, fields: dict[str, Any]) -> None:
         if self.form is not None:

@@ -79,10 +79,10 @@ class Diff(Pane):
             return self.picked
         history, state = self.explorer.history, self.explorer.state
         # Editing a kernel's text changes no generated code, and another file has none in common.
-        for before, after in zip(history.steps[-2::-1], history.steps[::-1], strict=False):
-            if before.state.is_empty or after.label.startswith(("open ", "recover", "cut out")):
+        for before in history.steps[-2::-1]:
+            if before.state.is_empty or before.state.origin is not state.origin:
                 break
-            if before.state.results is not after.state.results:
+            if before.state.results is not state.results:
                 return {"A": {"step": str(before.number)}, "B": {"step": "now"}}
         other = "auto" if state.policy == "none" else "none"
         return {"A": {"step": "now", "policy": other}, "B": {"step": "now"}}

@@ -70,7 +70,7 @@ class Open(Pane):
             shapes = _shapes(self.shapes)
         self.explorer.load(path, shapes or None)
         if path == self.uploaded:
-            self.explorer.path = None
+            self.explorer.state.origin.path = None
         self.uploaded, self._folder, self.shapes = None, None, ""
         self._opened()
 

@@ -31,7 +31,7 @@ class Share(Pane):
             if not (name := fields["file"].strip()):
                 raise Error("Type a name for the file.")
             path = Path(name if name.lower().endswith(".dfx") else f"{name}.dfx").expanduser()
-            if path.exists() and path != self.explorer.path and not replace:
+            if path.exists() and path.resolve() != self.explorer.path and not replace:
                 self.taken = path
                 raise Error(f"{path} exists. Choose another name, or replace it.")
             self.explorer.save(path)

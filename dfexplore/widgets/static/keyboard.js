@@ -20,6 +20,7 @@ function actionFor(event, root, channel) {
     const letter = key.toLowerCase();
     if (letter === "z" && !isTyping) return send(event.shiftKey ? "frame.redo" : "frame.undo");
     if (letter === "y" && !isTyping) return send("frame.redo");
+    if (letter === "s") return send("share.quick_save");
     if (key === "Enter") return target.form ? () => target.form.requestSubmit() : send("run.start");
     return null;
   }

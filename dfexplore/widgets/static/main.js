@@ -63,24 +63,24 @@ function revealFaultyLine(root, filled) {
 
 function wireDiagramTools(root, pictures, select) {
   const commands = {
-    in: () => pictures.diagram.zoom(1.25),
-    out: () => pictures.diagram.zoom(0.8),
-    fit: () => pictures.diagram.fit(),
+    in: (button) => pictures.diagramOf(button).zoom(1.25),
+    out: (button) => pictures.diagramOf(button).zoom(0.8),
+    fit: (button) => pictures.diagramOf(button).fit(),
     fullscreen() {
       if (document.fullscreenElement) document.exitFullscreen();
       else root.requestFullscreen();
     },
   };
   root.addEventListener("click", ({ target }) => {
-    commands[target.closest("[data-local]")?.dataset.local]?.();
+    commands[target.closest("[data-local]")?.dataset.local]?.(target);
   });
   root.addEventListener("input", ({ target }) => {
-    if ("searchDiagram" in target.dataset) pictures.diagram.search(target.value);
+    if ("searchDiagram" in target.dataset) pictures.diagramOf(target).search(target.value);
   });
   // Enter steps through the matches.
   root.addEventListener("keydown", ({ target, key }) => {
     if (key !== "Enter" || !("searchDiagram" in target.dataset)) return;
-    const found = pictures.diagram.search(target.value);
+    const found = pictures.diagramOf(target).search(target.value);
     if (found.length) select(found[(found.indexOf(pictures.selection) + 1) % found.length], null);
   });
 }

@@ -12,9 +12,9 @@ export class Pictures {
     this.selection = null;
   }
 
-  /** The viewport of the main diagram, if that is on show. */
-  get diagram() {
-    return this.viewports.get(this.root.querySelector("[data-subject]"));
+  /** The viewport of the diagram that a control belongs to. */
+  diagramOf(control) {
+    return this.viewports.get(control.closest("section, .dfxe-pane").querySelector("[data-viewport]"));
   }
 
   /** Fills each place whose number has changed. Returns the places that it filled. */
