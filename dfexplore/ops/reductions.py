@@ -131,7 +131,7 @@ def _log_sum_exp(z: Tensor, rows: _Rows) -> Tensor:
         return f.where(f.equal(z.at(*i), 0), 1, 0)
 
     def below_peak(*i: Index) -> Expr:
-        return f.where(f.equal(z.at(*i), 0), 0, f.exp(z.at(*i)))
+        return f.exp(z.at(*i)) - is_peak(*i)
 
     ties = define(rows.shape, "float32", lambda *i: rows.reduce(f.total, i, is_peak), "ties", "sum")
 
