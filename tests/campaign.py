@@ -26,6 +26,8 @@ from tqdm import tqdm
 from dfexplore import devices
 
 CASES_PER_PROCESS = 200  # OpenCL drivers keep some memory for every program built
+# Oclgrind cannot run all that its optimiser emits, and prints a count of the compiler's warnings.
+FOR_OCLGRIND = {"OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable -fno-caret-diagnostics"}
 
 
 def judge(case, device):
@@ -164,5 +166,5 @@ def main():
 if __name__ == "__main__":
     # Thousands of kernels that never run again would push the useful ones out of the cache.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        os.environ["DFEXPLORE_CACHE"] = folder
+        os.environ.update(FOR_OCLGRIND, DFEXPLORE_CACHE=folder)
         sys.exit(main())

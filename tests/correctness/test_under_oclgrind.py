@@ -1,6 +1,7 @@
 """Every skeleton under Oclgrind, which reports stray accesses, races and split barriers."""
 
 import itertools
+import os
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from campaign import FOR_OCLGRIND
 from random_graphs import motifs
 from random_graphs.draw import draw
 from setups import under_every_writer
@@ -41,8 +43,8 @@ program.build().race(queue, (2,), None, y).wait()
 
 def simulate(script, cases=()):
     command = ["oclgrind", "--data-races", "--max-errors", "3", sys.executable, "-c", script]
-    tests = Path(__file__).parents[1]
-    result = subprocess.run(command, input=pickle.dumps(cases), capture_output=True, cwd=tests)
+    place = {"cwd": Path(__file__).parents[1], "env": os.environ | FOR_OCLGRIND}
+    result = subprocess.run(command, input=pickle.dumps(cases), capture_output=True, **place)
     return result.returncode, result.stderr.decode()
 
 
