@@ -1,6 +1,7 @@
 """Operators and model features against ONNX Runtime, and a sample of ONNX's own node tests."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,8 @@ from onnx_models import imported, ints, model, operator_types
 
 import dfexplore as dfx
 from benchmarks import check_models, node_tests
+from dfexplore.importers.folding import FOLDED_ONLY
+from dfexplore.importers.onnx_model import SUPPORTED
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +142,10 @@ def test_float16_weights_stay_float16_when_a_norm_is_folded():
     assert {tensor.dtype for tensor in sketch.constants.values()} == {"float16"}
     y = sketch.reference({"x": np.ones((1, 2, 3, 3))})["y"]
     np.testing.assert_allclose(y[0, :, 0, 0], (2 - norm) / np.sqrt(norm) * norm + norm, atol=2e-3)
+
+
+def test_the_manual_lists_exactly_the_supported_operators():
+    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text("utf-8")
+    table = page[page.index("| Arithmetic |") : page.index("These forms are refused")]
+    listed = [name for row in table.strip().splitlines() for name in row.split("|")[2].split()]
+    assert sorted(listed) == sorted(SUPPORTED | FOLDED_ONLY)
