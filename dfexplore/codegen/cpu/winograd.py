@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from dfexplore.codegen import winograd_transforms as transforms
 from dfexplore.codegen.accumulator import folded
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, constant_read
-from dfexplore.codegen.cpu import winograd_transforms as transforms
+from dfexplore.codegen.contraction import Contraction
 from dfexplore.codegen.cpu.operands import PackedRight, step_number
 from dfexplore.codegen.cpu.shares import (
     FAR_BYTES_PER_CYCLE,
@@ -24,12 +23,12 @@ from dfexplore.codegen.cpu.tile import Tiling, cells, multiply_step, new_sums, t
 from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
+from dfexplore.codegen.patches import Patches, plain_convolution
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
 from dfexplore.formula import primitives as p
-from dfexplore.formula.expr import Bound, Computed, Expr, Read
-from dfexplore.formula.functions import guard
-from dfexplore.formula.index import ZERO, Index, Position, Var, unflatten
+from dfexplore.formula.expr import Bound
+from dfexplore.formula.index import ZERO, Index, Position, Var
 from dfexplore.fusion.placement import volume
 
 MIN_CHANNELS = 16
@@ -43,43 +42,25 @@ PADDING = 16
 
 def fitted(k: KernelBuilder, problem: Contraction, wish: Schedule) -> Winograd | None:
     """The Winograd schedule, if the contraction is a plain 3x3 convolution that gains by it."""
-    product = problem.products[0]
-    image, weights = product.left, constant_read(product.right)
-    if len(problem.products) > 1 or problem.batch or len(problem.m) < 2 or weights is None:
+    if (convolution := plain_convolution(problem)) is None:
         return None
-    if [var.extent for var in product.depth[:-1]] != [3, 3] or not isinstance(
-        image, Computed | Read
-    ):
-        return None
-    (*_, oy, ox), (ky, kx, channel) = problem.m, product.depth
-    if image.position[-3:] != (oy + ky, ox + kx, channel):
-        return None
-    schedules = [Winograd(k, problem, wish, side, image, weights) for side in (4, 2)]
+    product = convolution.product
+    schedules = [Winograd(k, Patches(convolution, side), wish) for side in (4, 2)]
     if wish.winograd is not None:
         return next((s for s in schedules if s.shares and s.side <= wish.winograd), None)
     best = min(schedules, key=lambda schedule: schedule.cycles)
     plain = tilings(problem.rows, problem.columns, k.target, wish)[0].cycles * volume(product.depth)
-    is_wide = min(channel.extent, problem.columns) >= MIN_CHANNELS
+    is_wide = min(best.channels, problem.columns) >= MIN_CHANNELS
     return best if is_wide and best.cycles < 0.85 * plain / k.target.units else None
 
 
 class Winograd:
-    def __init__(
-        self,
-        k: KernelBuilder,
-        problem: Contraction,
-        wish: Schedule,
-        side: int,
-        image: Computed | Read,
-        weights: Read,
-    ) -> None:
-        self.k, self.problem, self.wish, self.side = k, problem, wish, side
-        self.image, self.weights, self.product = image, weights, problem.products[0]
-        self.span, self.channels = side + 2, self.product.depth[-1].extent
-        self.points = self.span**2
-        *images, oy, ox = problem.m
-        self.patches = (*(v.extent for v in images), -(-oy.extent // side), -(-ox.extent // side))
-        self.options = tilings(math.prod(self.patches), problem.columns, k.target, wish)
+    def __init__(self, k: KernelBuilder, patches: Patches, wish: Schedule) -> None:
+        self.k, self.patches, self.wish = k, patches, wish
+        self.problem, self.product, self.image, self.weights = patches.convolution
+        self.side, self.span, self.points = patches.side, patches.side + 2, patches.points
+        self.channels = patches.channel.extent
+        self.options = tilings(patches.count, self.problem.columns, k.target, wish)
         self.tiling, self.cycles = self.options[0], math.inf
         self.shares: Shares | None = None
         for tiling in self.options[:TILINGS_TRIED]:
@@ -128,43 +109,13 @@ class Winograd:
     def _unroll(self) -> int:
         return min(self.wish.k0 or 2, self.channels, 16)
 
-    def _corner(self, patch: Index) -> dict[Var, Index]:
-        """The frame's variables at a patch's first pixel."""
-        *images, down, across = unflatten(patch, self.patches)
-        top, left = self.k.let("top", down * self.side), self.k.let("left", across * self.side)
-        return dict(zip(self.problem.m, (*images, top, left), strict=True))
-
-    def _pixel(self) -> tuple[Var, Var, Expr]:
-        """The image's element at two new variables; 0 where the last patches overhang."""
-        tensor = self.image.tensor
-        y, x = (
-            Var(f"{n}@patch", count * self.side + 2)
-            for n, count in zip("yx", self.patches[-2:], strict=True)
-        )
-        position = (*self.image.position[:-3], y, x, self.image.position[-1])
-        is_fused = isinstance(self.image, Computed)
-        element = self.k.frame.element(tensor, position) if is_fused else Read(tensor, position)
-        inside = [Bound(y, 0, tensor.shape[-3]), Bound(x, 0, tensor.shape[-2])]
-        return y, x, guard(inside, element, 0)
-
-    def _transform(
-        self, patch: Tile, stem: str, source: Callable[[str, int, int], str], rows: int
-    ) -> None:
-        """Applies a transform down each column of a patch, then along its first `rows` rows."""
-        k, name = self.k, f"inline_{stem}{patch.lanes}"
-        k.include(name, source(name, self.side, patch.lanes))
-        with k.loop("x", self.span, True) as x:
-            k.line(f"{name}({k.address(patch.name, x)}, {self.span});")
-        with k.loop("y", rows, True) as y:
-            k.line(f"{name}({k.address(patch.name, y * self.span)}, 1);")
-
     def _transform_inputs(self, inputs: Tile, first: Index, held: int) -> None:
         k, span, pitch = self.k, self.span, inputs.shape[0] // self.points
         channels = Sampler(self.channels, fit_lanes(k.target.lanes, self.channels))
-        (y, x, pixel), (*_, oy, ox) = self._pixel(), self.problem.m
+        (y, x, pixel), (*_, oy, ox) = self.patches.pixel(k), self.problem.m
         k.section(f"Each {span} x {span} patch of the image becomes {self.points} points.")
         with k.loop("patch", held) as number:
-            corner = self._corner(first + number)
+            corner = self.patches.corner(k, first + number)
             with k.loop("block", channels.blocks) as block, k.lanes(channels.size) as lane:
                 channel = k.start("channel", channels, block)
                 patch = k.tile("values", self.points, lanes=channels.size)
@@ -173,7 +124,7 @@ class Winograd:
                     with k.at(corner | place | {self.product.depth[-1]: channel + lane}):
                         value = k.value(pixel).widened(channels.size)
                         k.line(f"{k.cell(patch, down * span + across)} = {value};")
-                self._transform(patch, "to_points", transforms.input_function, span)
+                self.patches.to_points(k, patch.name, patch.lanes)
                 with k.loop("point", self.points, True) as point:
                     offset = point * pitch + number * self.channels + channel
                     put(k, inputs, offset, k.cell(patch, point))
@@ -237,14 +188,14 @@ class Winograd:
         k, tiling, side, problem = self.k, self.tiling, self.side, self.problem
         k.section(f"The points become {side} x {side} results, which the epilogue takes.")
         with k.loop("patch", held) as number, k.when([Bound(first + number - due, 0, held)]):
-            corner = self._corner(first + number)
+            corner = self.patches.corner(k, first + number)
             results = k.tile("results", side * side, tiling.vectors, lanes=tiling.lanes)
             with k.loop("v", tiling.vectors) as vector, k.lanes(tiling.lanes):
                 patch = k.tile("values", self.points, lanes=tiling.lanes)
                 with k.loop("point", self.points, True) as point:
                     cell = k.cell(products, point, number * tiling.vectors + vector)
                     k.line(f"{k.cell(patch, point)} = {cell};")
-                self._transform(patch, "from_points", transforms.output_function, side)
+                self.patches.from_points(k, patch.name, patch.lanes)
                 self._keep(patch, results, panel, vector, corner)
             if is_transposed(k, k.frame.stores, problem.m[-1:], problem.column, side):
                 with (
@@ -253,7 +204,7 @@ class Winograd:
                 ):
                     with k.at({problem.column: column}):
                         value = across_vectors(k, results, (y * side + x) * tiling.n0 + place)
-                        self._at_pixel(corner, y, x, partial(self._finish, value))
+                        self.patches.at_pixel(k, corner, y, x, partial(self._finish, value))
             else:
                 with (
                     cells(k, results, unroll=False) as (pixel, vector),
@@ -261,16 +212,7 @@ class Winograd:
                 ):
                     with k.at({problem.column: tiling.column(k, panel, vector) + lane}):
                         finish = partial(self._finish, k.cell(results, pixel, vector))
-                        self._at_pixel(corner, pixel // side, pixel % side, finish)
-
-    def _at_pixel(
-        self, corner: dict[Var, Index], y: Index, x: Index, write: Callable[[], None]
-    ) -> None:
-        """Writes code for a pixel of a patch, unless it overhangs the image."""
-        *_, oy, ox = self.problem.m
-        pixel = corner | {oy: corner[oy] + y, ox: corner[ox] + x}
-        with self.k.at(pixel):
-            self.k.under([Bound(var, 0, var.extent) for var in (oy, ox)], write)
+                        self.patches.at_pixel(k, corner, pixel // side, pixel % side, finish)
 
     def _finish(self, result: Value) -> None:
         k = self.k
@@ -298,4 +240,4 @@ class Winograd:
         k.line("// The transforms spread a NaN or an infinity, so such a patch is summed plainly.")
         with k.block(f"if ({folded(k, p.ADD, check)} != 0.0f)"), k.plainly():
             with k.loop("pixel", side * side, False) as pixel:
-                self._at_pixel(corner, pixel // side, pixel % side, redo)
+                self.patches.at_pixel(k, corner, pixel // side, pixel % side, redo)

@@ -22,7 +22,7 @@ def _without(side: int, point: float | None) -> np.ndarray:
     return polynomial.polyfromroots([other for other in _all_points(side) if other != point])
 
 
-def _weight_matrix(side: int) -> np.ndarray:
+def weight_matrix(side: int) -> np.ndarray:
     rows = [p ** np.arange(3) / polynomial.polyval(p, _without(side, p)) for p in _all_points(side)]
     return np.array([*rows, [0, 0, 1]])
 
@@ -75,7 +75,7 @@ def output_function(name: str, side: int, lanes: int) -> str:
 
 def weight_table(name: str, side: int) -> str:
     """OpenCL for what each of three taps adds to each point."""
-    rows = (", ".join(literal(factor).text for factor in row) for row in _weight_matrix(side))
+    rows = (", ".join(literal(factor).text for factor in row) for row in weight_matrix(side))
     return f"__constant float {name}[] = {{\n" + "".join(f"    {row},\n" for row in rows) + "};"
 
 
@@ -83,6 +83,6 @@ def weight_function(name: str, side: int, lanes: int) -> str:
     """OpenCL that turns three taps into a value at each point, in place."""
     names = ["x0", "x1", "x2"]
     body = [
-        f"x[{n} * step] = {_combination(row, names)};" for n, row in enumerate(_weight_matrix(side))
+        f"x[{n} * step] = {_combination(row, names)};" for n, row in enumerate(weight_matrix(side))
     ]
     return _function("From a line of taps to Winograd's points.", name, lanes, 3, body)
