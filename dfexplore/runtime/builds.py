@@ -130,17 +130,13 @@ def _finish(session: Session, program: Any, members: Members) -> None:
     """PoCL makes machine code at a kernel's first launch, so each gets a token one, on zeros."""
     size = max(slot.nbytes for launch in members.values() for slot in launch.arguments)
     scratch = Region(session, size).part(0, size)
-    try:
-        for entry in progress.steps("Building kernels", list(members)):
-            launch, kernel = members[entry], cl.Kernel(program, entry)
-            for at in range(kernel.num_args):
-                kernel.set_arg(at, scratch)
-            # Without a work-group size, only the whole launch gets the same code.
-            if not launch.is_empty and (launch.window.local_size or launch.work < _TOKEN_WORK):
-                window = _token_window(launch.window)
-                cl.enqueue_nd_range_kernel(session.queue, kernel, *window).wait()
-    finally:
-        session.queue.finish()
+    for entry in progress.steps("Building kernels", list(members)):
+        launch, kernel = members[entry], cl.Kernel(program, entry)
+        for at in range(kernel.num_args):
+            kernel.set_arg(at, scratch)
+        # Without a work-group size, only the whole launch gets the same code.
+        if not launch.is_empty and (launch.window.local_size or launch.work < _TOKEN_WORK):
+            session.launch(kernel, _token_window(launch.window))
 
 
 def _token_window(window: Window) -> Window:

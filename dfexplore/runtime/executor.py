@@ -48,8 +48,6 @@ class Executor:
         self._host_pools = [Pool(partial(HostBlock, session, s)) for s in manifest.outputs]
         self._device_pools = [Pool(partial(DeviceBlock, session, s)) for s in manifest.outputs]
         self._staging: list[Any] = []
-        self._in_flight: Any = None
-        """What queued kernels may still touch. It outlives an interrupted wait."""
 
     def setup_seconds(self) -> tuple[float, float]:
         """What building and the Prepare stage took."""
@@ -188,27 +186,24 @@ class Executor:
         results: Sequence[tuple[np.ndarray, Any]] = (),
     ) -> list[Any]:
         """Runs every kernel, copies `results` from the device, and waits once."""
-        if self._in_flight is not None:
-            self._in_flight[0].finish()
         if self._statuses:
             self._clear_statuses(queue)
             if not self.session.shares_memory:
                 results = [*results, *((status, own) for _, status, own in self._statuses)]
-        self._in_flight = queue, buffers
         for set_arg, at, place in self._varying:
             set_arg(at, buffers[place])
-        enqueue = cl.enqueue_nd_range_kernel
-        last = None
-        if self._is_edited:
-            self._launch_watched(buffers, queue, [] if events is None else events, guard)
-        elif events is None:
-            for kernel, whole, local in self._steps:
-                last = enqueue(queue, kernel, whole, local)
-        else:
-            events += [enqueue(queue, *step) for step in self._steps]
-        copies = [cl.enqueue_copy(queue, *result, is_blocking=False) for result in results]
-        queue.finish()
-        self._in_flight = None
+        enqueue, last = cl.enqueue_nd_range_kernel, None
+        try:
+            if self._is_edited:
+                self._launch_watched(buffers, queue, [] if events is None else events, guard)
+            elif events is None:
+                for kernel, whole, local in self._steps:
+                    last = enqueue(queue, kernel, whole, local)
+            else:
+                events += [enqueue(queue, *step) for step in self._steps]
+            copies = [cl.enqueue_copy(queue, *result, is_blocking=False) for result in results]
+        finally:
+            queue.finish()  # after an interrupt too: no kernel may outlive the memory that it uses
         if last is not None and last.command_execution_status < 0:
             last.wait()  # raises what `finish` kept quiet about
         for launch, status, _ in self._statuses:

@@ -19,7 +19,8 @@ from dfexplore.runtime.tolerance import Estimate, deviation, estimate
 _WORKING_BYTES = 64
 """Per element: a few float64 arrays each for the values and the tolerances."""
 _WINOGRAD_REACH = 3
-_WINOGRAD_FACTOR = 2
+_WINOGRAD_FACTOR = 4
+"""Sparse weights on three channels of widely spread values used a quarter of this."""
 
 
 def steps_of(kernel: Kernel) -> list[Tensor]:

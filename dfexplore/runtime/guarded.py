@@ -11,7 +11,7 @@ from dfexplore.display import plural
 from dfexplore.runtime import builds, progress
 from dfexplore.runtime.findings import Fault
 from dfexplore.runtime.manifest import Launch, Slot
-from dfexplore.runtime.session import PAGE, Region, Session, as_bytes, cl
+from dfexplore.runtime.session import PAGE, Region, Session, as_bytes
 
 GUARD_BYTES = 16 * PAGE
 READ_POISON = 0xFF
@@ -55,7 +55,7 @@ def _attempt(
         kernel.set_arg(at, region.part(GUARD_BYTES, slot.nbytes))
     if not launch.is_empty:
         with progress.watched(launch.index, launch.time_limit):
-            cl.enqueue_nd_range_kernel(session.queue, kernel, *launch.window).wait()
+            session.launch(kernel, launch.window)
 
     outcome = Outcome({}, {}, [])
     for at, (slot, region) in enumerate(zip(launch.arguments, regions, strict=True)):

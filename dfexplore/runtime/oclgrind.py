@@ -116,7 +116,7 @@ def _simulate(
                 cl.enqueue_copy(session.queue, buffer, data)
             kernel.set_arg(at, buffer)
         with progress.watched(launch.index, launch.time_limit):
-            cl.enqueue_nd_range_kernel(session.queue, kernel, *launch.window).wait()
+            session.launch(kernel, launch.window)
 
 
 def parse(kernel: int, log: str) -> list[Fault]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dfexplore import devices, limits, pocl
+from dfexplore.codegen.kernel import Window
 from dfexplore.display import format_bytes
 from dfexplore.errors import Error
 from dfexplore.fusion.memory import ALIGNMENT
@@ -49,6 +50,16 @@ class Session:
 
     def allocate(self, size: int) -> Any:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+    def launch(self, kernel: Any, window: Window, timed: bool = False) -> Any:
+        """Runs a kernel to its end, even through an interrupt, and gives its event."""
+        queue = self.timed_queue if timed else self.queue
+        try:
+            event = cl.enqueue_nd_range_kernel(queue, kernel, *window)
+            event.wait()
+        finally:
+            queue.finish()
+        return event
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:

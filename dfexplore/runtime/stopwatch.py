@@ -10,7 +10,7 @@ import numpy as np
 
 from dfexplore.runtime import builds, progress
 from dfexplore.runtime.manifest import Launch
-from dfexplore.runtime.session import Region, Session, cl
+from dfexplore.runtime.session import Region, Session
 from dfexplore.runtime.timings import Timing
 
 MIN_ROUNDS, MAX_ROUNDS = 5, 1000
@@ -30,14 +30,9 @@ def race(session: Session, entrants: Sequence[Entrant], seconds: float) -> list[
                 regions[-1].write(0, operands.get(at, np.zeros(slot.nbytes, np.uint8)))
                 kernel.set_arg(at, regions[-1].part(0, slot.nbytes))
         samples: list[list[float]] = [[] for _ in entrants]
-        try:
-            for _ in rounds(None, seconds):
-                for kernel, (launch, _), own in zip(kernels, entrants, samples, strict=True):
-                    event = cl.enqueue_nd_range_kernel(session.timed_queue, kernel, *launch.window)
-                    event.wait()
-                    own.append(span(event))
-        finally:
-            session.timed_queue.finish()
+        for _ in rounds(None, seconds):
+            for kernel, (launch, _), own in zip(kernels, entrants, samples, strict=True):
+                own.append(span(session.launch(kernel, launch.window, timed=True)))
     return [Timing(tuple(own[1:])) for own in samples]
 
 

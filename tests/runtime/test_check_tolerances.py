@@ -21,10 +21,13 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("dtype", "target"), [("float32", None), ("float16", None), ("float32", "gpu")]
+)
 @pytest.mark.parametrize("name", SMALL)
-def test_the_benchmark_workloads_raise_no_alarm(name, dtype):
-    report = getattr(gallery, name)(*SMALL[name], dtype).fuse().compile().check()
+def test_the_benchmark_workloads_raise_no_alarm(name, dtype, target):
+    plan = getattr(gallery, name)(*SMALL[name], dtype).fuse(target=target)
+    report = plan.compile(target=target).check(virtual=True)
     assert report.ok, report
 
 
