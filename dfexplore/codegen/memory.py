@@ -237,7 +237,15 @@ class Memory(Source):
     def joined(self, scalars: Tile) -> Value:
         """A tile of scalars as one vector."""
         lanes = scalars.shape[0]
+        if lanes == 2:  # PoCL 3.0's vload2 returns rubbish from private memory
+            return self.vector_of([self.cell(scalars, ZERO + lane) for lane in range(lanes)])
         return Value(f"vload{lanes}(0, {scalars.name})", scalars.dtype, lanes)
+
+    def vector_of(self, scalars: list[Value]) -> Value:
+        """Scalars as one vector."""
+        vector = scalars[0]._replace(lanes=len(scalars))
+        text = f"({vector.type})({', '.join(scalar.text for scalar in scalars)})"
+        return vector._replace(text=text) if vector.lanes > 1 else vector
 
     def _is_aligned(self, first: Index, lanes: int, dtype: str) -> bool:
         """A GPU's buffers start at a multiple of 16 bytes; a host array may start anywhere."""

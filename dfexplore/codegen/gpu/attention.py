@@ -8,11 +8,12 @@ from dfexplore.codegen import online_softmax
 from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.attention_tiling import Sizes, rank
 from dfexplore.codegen.gpu.builder import GpuBuilder, is_half
-from dfexplore.codegen.gpu.cores import Cores, Sums, TensorCores
+from dfexplore.codegen.gpu.cores import Cores, Sums, TensorCores, cells, set_cells
 from dfexplore.codegen.gpu.matrix import below, blocks_of, spread
 from dfexplore.codegen.gpu.panels import Pool
+from dfexplore.codegen.gpu.pipeline import wait_for
 from dfexplore.codegen.gpu.results import write_results
-from dfexplore.codegen.gpu.staging import Operand, Staging, wait_for
+from dfexplore.codegen.gpu.staging import Operand, Staging
 from dfexplore.codegen.gpu.team import BARRIER
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.syntax import Value, literal
@@ -159,18 +160,19 @@ class _Flash:
         count, run = scores.tile.shape[1], scores.columns.run
         k.section("The scores.")
         with k.loop("i", self.m0, True) as i, k.loop("j", count // run, True) as j:
-            cell = k.cell(scores.tile, i, j * run)
             with k.lanes(run) as lane:
                 key = first_key + scores.columns.place(j * run) + lane
-                values = {attention.key: key.clamp(high=keys - 1)}
-                if query := attention.query:
-                    number = self.corner[0] + scores.rows.place(i)
-                    values[query] = number.clamp(high=query.extent - 1)
-                with k.at(values):
-                    product = Value(f"vload{run}(0, &{cell})", lanes=run) if run > 1 else cell
-                    k.pin(attention.product, product if run == 1 else k.named(product, "product"))
-                    score = k.value(attention.score).widened(run)
-                k.line(f"vstore{run}({score}, 0, &{cell});" if run > 1 else f"{cell} = {score};")
+                values = {attention.key: key}
+                if attention.query:
+                    values[attention.query] = self.corner[0] + scores.rows.place(i)
+                inside = [Bound(index, 0, var.extent) for var, index in values.items()]
+                clamped = {var: index.clamp(high=var.extent - 1) for var, index in values.items()}
+                with k.at(clamped), k.padded(inside):
+                    k.pin(
+                        attention.product,
+                        k.named(cells(k, scores.tile, i, j * run, run), "product"),
+                    )
+                    set_cells(k, scores.tile, i, j * run, k.value(attention.score).widened(run))
         if keys % self.width:
             k.line("// Keys past the end get no weight.")
             with k.when([Bound(first_key, keys - keys % self.width, keys)]):

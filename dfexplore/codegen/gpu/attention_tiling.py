@@ -59,7 +59,8 @@ class Tiles(NamedTuple):
     def board_bytes(self, target: Target) -> int:
         """The local memory through which a team shares its peaks."""
         shuffles = ptx.has_shuffles(target) and self.crew.items % ptx.WARP == 0
-        return 0 if shuffles else 4 * self.m0 * self.crew.items + 128
+        in_warp = self.crew.across * min(2, self.crew.down) <= ptx.WARP
+        return 0 if shuffles and in_warp else 4 * self.m0 * self.crew.items + 128
 
     @property
     def sums(self) -> int:
@@ -98,7 +99,7 @@ def _candidates(
             with_wish((max(16, across), 32, 64, 128), wish.k0, max(unit, across), 256),
         ):
             tiles = Tiles(m0, n0, keys, depth, Crew(items // across, across), cores)
-            registers = min(target.registers, estimate.UNIT_REGISTERS // items)
+            registers = estimate.register_limit(items, target)
             fits = tiles.pool_bytes + tiles.board_bytes(target) <= target.local_bytes
             if fits and tiles.sums + 6 * m0 + 48 <= registers:
                 yield tiles
@@ -107,7 +108,12 @@ def _candidates(
 def cycles(sizes: Sizes, target: Target, tiles: Tiles) -> float:
     m0, n0, keys, depth, crew, cores = tiles
     scores, chunks = keys // crew.across, -(-sizes.depth // depth)
-    softmax = m0 * (P["score"] * scores + n0 + P["rescale"]) * crew.items / estimate.ISSUE
+    softmax = (
+        m0
+        * (P["fscore" if cores is Cores else "score"] * scores + n0 + P["rescale"])
+        * crew.items
+        / estimate.ISSUE
+    )
     work = Work(0, softmax) + estimate.multiplying(cores, crew, m0, n0, keys)
     work += estimate.multiplying(cores, crew, m0, scores, chunks * depth)
     held, extents = 0.0, (sizes.queries, sizes.keys, sizes.channels)

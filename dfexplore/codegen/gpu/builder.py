@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from dfexplore.codegen.bounds import at_lane
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.syntax import Value, literal, suffix
@@ -15,11 +17,21 @@ from dfexplore.formula.expr import Bound, Call, Computed, Const, Convert, Expr, 
 from dfexplore.formula.index import Index
 from dfexplore.fusion.attention import bare
 
+ROUND_PAIR = """\
+// One by one: beside a barrier, PoCL 3.0 misreads a pair from private memory.
+INLINE float2 inline_round_half2(float2 x)
+{
+    return (float2)(inline_round_half(x.x), inline_round_half(x.y));
+}"""
+
 
 class GpuBuilder(KernelBuilder):
     def use(self, name: str, lanes: int = 1) -> str:
         if name == "inline_round_half" and 1 < lanes <= 8 and ptx.has_tile_operations(self.target):
             return ptx.use(self, f"{name}{lanes}")
+        if name == "inline_round_half" and lanes == 2:
+            self.use(name)
+            self.include(f"{name}2", ROUND_PAIR)
         return super().use(name, lanes)
 
     def _load_vector(self, pointer: str, dtype: str, first: Index, lanes: int) -> Value:
@@ -66,6 +78,29 @@ class GpuBuilder(KernelBuilder):
             function = ptx.use(self, f"inline_quotient{suffix(exact.lanes)}")
             return Value(f"{function}({', '.join(sides)})", lanes=exact.lanes)
         return exact
+
+    @contextmanager
+    def padded(self, bounds: Iterable[Bound]) -> Iterator[None]:
+        """What is computed here is padding where the bounds fail, so probes must skip it there."""
+        lane, first = self.lane, len(self.body)
+        needed = [bound for bound in bounds if not bound.always]
+        in_lanes = " && ".join(
+            f"{self.index(b.subject - lane)} + probed < {b.stop}"
+            if lane and lane in b.subject.free
+            else self.condition([b]).text
+            for b in needed
+        )
+        scalar = self.condition(at_lane(needed, lane)).text
+        yield
+
+        def guarded(statement: Callable[[], str]) -> str:
+            text = statement()
+            return text.replace("probe[", f"if ({in_lanes if 'probed' in text else scalar}) probe[")
+
+        for number, line in enumerate(self.body[first:] if needed else (), first):
+            if line.probe is not None:
+                probe = line.probe._replace(statement=partial(guarded, line.probe.statement))
+                self.body[number] = line._replace(probe=probe)
 
     @contextmanager
     def assuming(self, bounds: Iterable[Bound]) -> Iterator[None]:

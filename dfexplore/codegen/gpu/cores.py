@@ -10,9 +10,11 @@ from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.gpu.panels import Panel
 from dfexplore.codegen.gpu.team import Team
 from dfexplore.codegen.memory import Memory, Tile
+from dfexplore.codegen.syntax import Value
 from dfexplore.formula.index import ZERO, Index, unflatten
 
-UNROLL = 8
+UNROLLED = 4096
+"""Multiply-adds in one turn of a loop. Many more overflow the instruction cache."""
 
 
 class Crew(NamedTuple):
@@ -44,6 +46,20 @@ class Sums(NamedTuple):
     columns: Share
 
 
+def cells(k: Memory, tile: Tile, row: Index, first: Index, count: int) -> Value:
+    """Neighbours in a row of a private tile, as a vector."""
+    return k.vector_of([k.cell(tile, row, first + n) for n in range(count)])
+
+
+def set_cells(k: Memory, tile: Tile, row: Index, first: Index, value: Value) -> None:
+    if value.lanes == 4:
+        k.line(f"vstore4({value}, 0, &{k.cell(tile, row, first)});")
+        return
+    value = k.named(value, "pair") if value.lanes == 2 else value
+    for n, part in enumerate([f"{value}.x", f"{value}.y"] if value.lanes == 2 else [value.text]):
+        k.line(f"{k.cell(tile, row, first + n)} = {part};")
+
+
 class Cores:
     """Plain multiply-adds. Each value read from local memory serves a row or column of sums."""
 
@@ -52,6 +68,8 @@ class Cores:
     where = ""
     """For a kernel's summary."""
     swizzles = False
+    in_background = False
+    """Whether `multiply` only starts the work, which `settle` waits for."""
     units = (1, 1, 4)
     """The fewest work-items down and across a tile, and the least depth."""
 
@@ -87,7 +105,7 @@ class Cores:
 
     def multiply(self, sums: Sums, left: Panel, right: Panel, copy: Index = ZERO) -> None:
         k, (m0, n0), slices = self.k, sums.tile.shape, self.crew.slices
-        with k.loop("quad", left.depth // (4 * slices), UNROLL) as quad:
+        with k.loop("quad", left.depth // (4 * slices), max(1, UNROLLED // (4 * m0 * n0))) as quad:
             depth = (quad * slices + self.slice) * 4
             a = self._read("a", left, sums.rows, m0, depth, copy)
             b = self._read("b", right, sums.columns, n0, depth, copy)
@@ -109,15 +127,12 @@ class Cores:
             tile = k.tile(name, count, 4)
             with k.loop("i", count, True) as i:
                 vector = panel.vector(k, 4, share.place(i), depth, copy)
-                k.line(f"vstore4({vector}, 0, {k.cell(tile, i)});")
+                set_cells(k, tile, i, ZERO, vector)
             return lambda i, d: k.cell(tile, i, d).text
         tile = k.tile(name, 4, count)
         with k.loop("d", 4, True) as d, k.loop("i", count // run, True) as i:
             vector = panel.vector(k, run, share.place(i * run), depth + d, copy)
-            if run == 1:
-                k.line(f"{k.cell(tile, d, i)} = {vector};")
-            else:
-                k.line(f"vstore{run}({vector}, {k.index(i)}, {k.cell(tile, d)});")
+            set_cells(k, tile, d, i * run, vector)
         return lambda i, d: k.cell(tile, d, i).text
 
 

@@ -28,36 +28,42 @@ ISSUE = 128
 """Work-items that start an instruction in each cycle."""
 
 P = dict(
-    mma=1300,
-    wgmma=2000,
-    read=0.5,
-    mma_read=1.0,
-    wgmma_read=0.7,
-    cache=40,
-    line=32,
-    step=30,
-    stage=1.0,
-    held=1.0,
-    finish=4,
-    start=100,
-    latency=700,
-    barrier=100,
-    lone=1.5,
-    launch=100,
-    regs=1.4,
-    regs0=36,
-    tregs=1.05,
-    spill=1.0,
-    mix=2.0,
-    blend=3.0,
-    ends=2.0,
-    memory=12,
-    score=12,
-    rescale=20,
-    lonefinish=2.0,
-    lonestage=1.0,
-    aregs=6,
-    wg=100,
+    mma=1.51e03,
+    wgmma=4.34e03,
+    read=0.32,
+    mma_read=1.47,
+    wgmma_read=0.278,
+    cache=69.2,
+    line=35.8,
+    step=29.8,
+    stage=1.67,
+    held=1.07,
+    finish=6.76,
+    start=79.5,
+    latency=1.07e03,
+    barrier=47.3,
+    lone=1.69,
+    launch=93.3,
+    regs=1.45,
+    regs0=32.6,
+    tregs=1.36,
+    spill=2.04,
+    mix=2,
+    blend=1.92,
+    ends=1.25,
+    memory=19,
+    score=15.4,
+    rescale=8.54,
+    aregs=4.15,
+    wg=60,
+    lds=1.33,
+    narrow=0.678,
+    collect=80.8,
+    code=1,
+    port=113,
+    rate=0.813,
+    fscore=15.8,
+    ahead=0.822,
 )
 
 
@@ -83,7 +89,11 @@ def multiplying(cores: type[Cores], crew: Crew, m0: int, n0: int, depth: int) ->
     if cores is TensorCores:
         return Work(turns * m0 * n0 / P["mma"], 0, turns * (2 * m0 + n0) * P["mma_read"] / 512)
     reads = sum(count / math.gcd(count, 4) for count in (m0, n0))
-    return Work(0, turns * (m0 * n0 + reads) / ISSUE, turns * reads * P["read"] / 8)
+    # Slices within one warp share no reads.
+    reads *= 1 + P["narrow"] * max(0, math.log2(ptx.WARP / (crew.down * crew.across)))
+    return Work(
+        0, turns * (m0 * n0 * P["rate"] + P["lds"] * reads) / ISSUE, turns * reads * P["read"] / 8
+    )
 
 
 def staging(feed: Feed, dtype: str, breadth: int, depth: int, extent: int) -> Work:
@@ -103,6 +113,11 @@ def registers(cores: type[Cores], sums: int, held: float) -> float:
     return sums * (P["regs"] if cores is Cores else P["tregs"]) + held * P["held"] + P["regs0"]
 
 
+def register_limit(items: int, target: Target) -> int:
+    """The most that a work-item can have. Each scheduler holds whole warps."""
+    return min(target.registers, UNIT_REGISTERS // (-(-items // ISSUE) * ISSUE))
+
+
 class Group(NamedTuple):
     """A work-group's needs."""
 
@@ -115,28 +130,29 @@ class Group(NamedTuple):
     """In each step, as a share of the time that a load takes."""
     finish: float
     """A work-item's instructions after the last step."""
+    slices: int = 1
 
 
 def cycles(group: Group, count: int, target: Target, traffic: int = 0) -> float:
     """The time of the busiest unit, for `count` groups that move at least `traffic` bytes."""
     items, work = group.items, group.work
-    limit = min(target.registers, UNIT_REGISTERS // items)
+    limit = register_limit(items, target)
     spills = 1 + P["spill"] * max(0, group.registers / limit - 1)
     instructions = spills * work.instructions + P["step"] * items / ISSUE
     step = _overlapped(P["mix"], work.products, instructions, work.reads, work.loads)
     finish = (P["start"] + group.finish) * items / ISSUE
     busy = group.steps * step + finish + P["launch"]
-    # By itself, a group leaves schedulers empty and waits for its loads and barriers.
+    # By itself, a group leaves schedulers empty, and waits for its loads and barriers.
     lone = max(1, P["lone"] * ISSUE / items)
-    step = _overlapped(
-        P["mix"], work.products * max(1, ISSUE / items), instructions * lone, work.reads, work.loads
-    )
+    products, loads = work.products * max(1, ISSUE / items), work.loads * P["cache"] / P["port"]
+    step = _overlapped(P["mix"], products, instructions * lone, work.reads, loads)
     step = _overlapped(P["mix"], step + P["barrier"], group.waits * P["latency"])
-    alone = (
-        group.steps * step
-        + finish * max(1, P["lonefinish"] * ISSUE / items)
-        + P["ends"] * P["latency"]
+    first = (
+        P["ends"] * P["latency"]
+        + P["ahead"] * loads
+        + P["code"] * min(4096, work.instructions * ISSUE / items)
     )
+    alone = first + group.steps * step + finish * lone + P["collect"] * group.slices
     resident = min(
         UNIT_REGISTERS // (min(limit, group.registers) * max(items, ptx.WARP)),
         UNIT_ITEMS // max(items, 2 * ptx.WARP),

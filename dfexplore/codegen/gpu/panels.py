@@ -27,11 +27,13 @@ def pitch(length: int, dtype: str) -> int:
     return (-(-length // lanes) | 1) * lanes
 
 
-def panel_bytes(breadth: int, depth: int, dtype: str, swizzled: bool = False) -> int:
-    """The most that a panel takes, whichever way it lies."""
+def panel_bytes(
+    breadth: int, depth: int, dtype: str, swizzled: bool = False, across: bool = False
+) -> int:
+    """The most that a panel takes, whichever way it lies, or if it lies `across` the depth."""
     if swizzled:
         return -(-breadth * depth * 2 // SWIZZLE_BYTES) * SWIZZLE_BYTES
-    elements = breadth * pitch(depth, dtype)
+    elements = 0 if across else breadth * pitch(depth, dtype)
     if breadth % piece_lanes(dtype) == 0:
         elements = max(elements, depth * pitch(breadth, dtype))
     return elements * dtypes.ITEM_BYTES[dtype]

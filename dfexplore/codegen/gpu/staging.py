@@ -12,10 +12,8 @@ import numpy as np
 from dfexplore.codegen.contraction import constant_read, packed_pointer
 from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.gpu.builder import GpuBuilder
-from dfexplore.codegen.gpu.cores import Cores
 from dfexplore.codegen.gpu.matrix import Grain, Matrix, shared_tile, spread
 from dfexplore.codegen.gpu.panels import Pool, piece_lanes
-from dfexplore.codegen.gpu.team import BARRIER
 from dfexplore.codegen.nest import Uses
 from dfexplore.codegen.sampler import Sampler
 from dfexplore.formula.expr import Bound, Call, Const, Expr, Guard, Read, Reduce, walk
@@ -35,6 +33,11 @@ class Feed(NamedTuple):
     instructions: float
     registers: float
     along_depth: bool
+
+    def transposed(self) -> Feed:
+        """The feed of a panel that must lie across the depth."""
+        is_direct = self.along_depth and not self.registers
+        return Feed(self.instructions + 1, 1, True) if is_direct else self
 
 
 class Operand(NamedTuple):
@@ -67,8 +70,7 @@ class Operand(NamedTuple):
         loads = (3 * sum(isinstance(node, Read) for node in nodes) + 2 * guards) / (
             lanes if is_vector else 1
         )
-        read, transposes = _plain_read(self.value)[0], may_pack and axis and dtype == "float32"
-        if is_vector and read is not None and ptx.has_tile_operations(target) and not transposes:
+        if is_vector and _plain_read(self.value)[0] is not None and ptx.has_tile_operations(target):
             return Feed(loads, 0, bool(axis))
         taps = max((node.length for node in nodes if isinstance(node, Reduce)), default=1)
         work = sum(node.primitive.cost for node in nodes if isinstance(node, Call))
@@ -95,8 +97,12 @@ class Staging:
         dtype: str,
         copies: int = 1,
         blocks: tuple[Sampler, Index] | None = None,
+        transposes: bool = False,
     ) -> None:
-        """With `blocks`, the tiles along the breadth and this group's, a constant is packed."""
+        """With `blocks`, the tiles along the breadth and this group's, a constant is packed.
+
+        With `transposes`, the panel lies across the depth however the operand does.
+        """
         self.k, self.item, self.operand, self.matrix = k, item, operand, operand.matrix
         self.lanes = lanes = piece_lanes(dtype)
         can_lie_across = size[0] % lanes == 0
@@ -108,8 +114,7 @@ class Staging:
         self.grain = grain
         self.axis = grain.axis if grain.is_vector else 1 - grain.axis if can_lie_across else 1
         self.counts = (size[0], size[1] // lanes) if self.axis else (size[0] // lanes, size[1])
-        # A contraction's floats are multiplied faster from a panel that lies across the depth.
-        self.transposes = bool(blocks and dtype == "float32" and self.axis and can_lie_across)
+        self.transposes = bool(transposes and self.axis and can_lie_across)
         self.panel = pool.panel(
             f"{name}_tile", *size, self.axis == 1 and not self.transposes, dtype, copies
         )
@@ -211,14 +216,6 @@ class Staging:
     def _note(self, inside: list[Bound]) -> None:
         with self.k.assuming(inside):
             self.k.note_reads(self.operand.value)
-
-
-def wait_for(cores: Cores, stagings: Sequence[Staging], pending: int = 0) -> None:
-    """After this, the whole group sees every tile but those of the last `pending` waits."""
-    if any(staging.is_direct for staging in stagings):
-        cores.k.line(f"{ptx.use(cores.k, 'AWAIT_COPIES')}({pending});")
-    cores.publish()
-    cores.k.line(BARRIER)
 
 
 def _plain_read(value: Expr) -> tuple[Read | None, tuple[Bound, ...]]:

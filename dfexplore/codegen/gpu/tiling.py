@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.cores import Cores, Crew, TensorCores
-from dfexplore.codegen.gpu.estimate import UNIT_REGISTERS, P, with_wish
+from dfexplore.codegen.gpu.estimate import P, with_wish
 from dfexplore.codegen.gpu.panels import panel_bytes
 from dfexplore.codegen.gpu.staging import Feed
 from dfexplore.codegen.gpu.team import floor_power
@@ -67,6 +67,14 @@ class Tiling(NamedTuple):
         return self.n0 * self.crew.across
 
     @property
+    def transposes(self) -> bool:
+        """Large register tiles are faster from panels that lie across the depth.
+
+        Turning a deep tile round would cost more in bank conflicts.
+        """
+        return self.cores is Cores and self.k0 <= 32 and self.m0 * self.n0 > 32
+
+    @property
     def schedule(self) -> Schedule:
         return Schedule(self.m0, self.n0, self.k0, self.crew.items)
 
@@ -93,7 +101,7 @@ def _tilings(
         with_wish(n0s, wish.n0, across_unit, 2 * n0s[-1]),
         sorted({floor_power(min(size, target.max_work_group)) for size in sizes}),
     ):
-        if problem.live * m0 * n0 * 1.3 + 40 > min(target.registers, UNIT_REGISTERS // items):
+        if problem.live * m0 * n0 * 1.3 + 40 > estimate.register_limit(items, target):
             continue
         # A side grows only while half of it would not cover the matrix.
         downs = [n for n in powers if n == down_unit or down_unit < n < 2 * problem.rows / m0]
@@ -132,16 +140,21 @@ def cycles(problem: Problem, target: Target, tiling: Tiling) -> float:
     work, held = estimate.multiplying(cores, crew, m0, n0, k0), 0.0
     sides = (tiling.rows, problem.rows), (tiling.columns, problem.columns)
     for feed, (side, extent) in zip(problem.feeds, sides, strict=True):
+        feed = feed.transposed() if tiling.transposes else feed
         work += estimate.staging(feed, cores.dtype, side, k0, extent)
         held += feed.registers * side * k0 / crew.items
+    four_steps = (
+        3 * m0 * (cores is Cores and problem.feeds[0].along_depth and not tiling.transposes)
+    )
     group = estimate.Group(
         crew.items,
-        estimate.registers(cores, problem.live * m0 * n0, held),
+        estimate.registers(cores, problem.live * m0 * n0, held + four_steps),
         stages * _stage_bytes(cores, tiling.rows, tiling.columns, k0),
         problem.steps(k0),
         work,
         1 if held else 1 / max(1, stages - 1),
         (P["finish"] + problem.finishing / crew.slices) * m0 * n0,
+        crew.slices,
     )
     blocks = -(-problem.rows // tiling.rows) * -(-problem.columns // tiling.columns)
     return estimate.cycles(group, problem.batch * blocks, target, problem.traffic)

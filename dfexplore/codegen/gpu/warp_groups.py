@@ -13,7 +13,7 @@ from dfexplore.formula.index import ZERO, Index
 class WarpGroups(TensorCores):
     """Sums lie in registers as for `mma.sync`, but one `wgmma` covers 64 rows and every column."""
 
-    swizzles = True
+    swizzles = in_background = True
     units = (32, 4, 16)
 
     def multiply(self, sums: Sums, left: Panel | Sums, right: Panel, copy: Index = ZERO) -> None:
