@@ -142,6 +142,7 @@ class OutputForm(Form):
         return cls("output", about, editing, {"name": name, "tensor": dumps(tensor.name)})
 
     def fields(self, sketch: Sketch) -> list[Field]:
+        sketch.tensor(loads(self.values["tensor"]))  # an undo may have taken it away
         choices = {dumps(name): tensor_label(t) for name, t in sketch.tensors.items()}
         return [Field("tensor", "tensor", choices, is_broad=True), Field("name", "name")]
 

@@ -11,6 +11,7 @@ from dfexplore.errors import Error
 from dfexplore.formula.tensor import Shape
 from dfexplore.sketch.fields import parse_shape
 from dfexplore.widgets.forms import blame
+from dfexplore.widgets.panes.build import Build
 from dfexplore.widgets.panes.pane import Pane
 
 MAX_LISTED = 12
@@ -38,7 +39,7 @@ class Open(Pane):
 
     def on_clear(self) -> None:
         self.explorer.clear()
-        self.explorer.tab = "build"
+        self._opened()
 
     def on_shapes(self, value: str) -> None:
         self.shapes = value
@@ -76,6 +77,7 @@ class Open(Pane):
 
     def _opened(self) -> None:
         explorer = self.explorer
+        self.screen.panes["build"] = Build(self.screen)  # its open form was for the last workload
         explorer.tab = "build" if explorer.state.is_empty else "code"
         if not explorer.history.steps[-2].state.is_empty:
             explorer.say("Undo brings the last workload back.")
