@@ -55,7 +55,8 @@ def _measure(session: Session) -> Ceilings:
     on_cpu = target.kind == "cpu"
     local = (1 if on_cpu else min(256, target.max_work_group),)
 
-    size = min((128 if on_cpu else 512) << 20, device.max_mem_alloc_size // 2) >> 20 << 20
+    uncached = max(4 * device.global_mem_cache_size, (128 if on_cpu else 512) << 20)
+    size = min(uncached, 1 << 30, device.max_mem_alloc_size // 2) >> 20 << 20
     run = 2048 if on_cpu else 1
     window = Window((size // (4 * target.lanes * run),), local)
     # A CPU reads a cache line before it writes it, so there a copy in place wastes least.

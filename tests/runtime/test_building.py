@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -150,10 +149,14 @@ def test_the_cache_may_be_deleted_between_builds(python):
 
 
 def test_a_missing_linker_is_an_error_with_the_way_out(python):
-    assert shutil.which("ld")
-    process = python.start(SCRIPT, PATH="")
-    _, err = process.communicate()
-    assert process.returncode == 1 and "install binutils" in err.splitlines()[-1]
+    doctor = "from dfexplore.runtime import doctor\nprint(doctor())\n"
+    process = python.start(doctor + SCRIPT, PATH="")
+    out, err = process.communicate()
+    if process.returncode == 0:  # conda's PoCL finds a linker of its own
+        assert out.endswith(RIGHT) and not devices.pick().driver_version.startswith("3.")
+    else:
+        assert process.returncode == 1 and "install binutils" in err.splitlines()[-1]
+        assert "install binutils" in out and "No kernel can run yet" in out
 
 
 @pytest.mark.parametrize(

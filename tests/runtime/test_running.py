@@ -100,10 +100,10 @@ def test_a_result_is_never_overwritten(program):
 
 def test_a_dropped_result_gives_its_memory_to_the_next(program):
     y = program.run({"x": X})["y"]
-    address, y.shape = y.ctypes.data, (-1,)
+    address, y.flags.writeable = y.ctypes.data, False
     del y
     y = program.run({"x": X})["y"]
-    assert (y.ctypes.data, y.shape) == (address, X.T.shape)
+    assert y.ctypes.data == address and y.flags.writeable
 
 
 def test_a_result_can_be_the_next_input():

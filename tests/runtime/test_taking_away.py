@@ -70,7 +70,6 @@ def test_the_doctor_tries_a_kernel():
     ("variables", "advice"),
     [
         ({"OCL_ICD_VENDORS": "no-such-driver.so"}, "pip install pocl-binary-distribution"),
-        ({"PATH": ""}, "install binutils"),
         ({"PYOPENCL_CTX": "9:9"}, "Unset it"),
     ],
 )
