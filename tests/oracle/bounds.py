@@ -210,6 +210,8 @@ def _product(op, f, exact, a, b, bias=None, **attributes):
     unknown = touched(a.unknown, b.unknown)
     if not np.isfinite(exact).all():
         unknown = unknown | ~np.isfinite(exact) & touched(a.unsure_sign, b.unsure_sign)
+    if op == "matmul":  # attention adds up its values before it divides by the sum of the weights
+        unknown = unknown | (f(np.ones(a.value.shape), b.size) > HUGE / 2)
     steps = [np.unique(attributes.get(key, 1)).tolist() for key in ("stride", "dilation")]
     if op == "conv2d" and b.value.shape[1:3] == (3, 3) and steps == [[1], [1]] and a.value.size:
         # Winograd's method mixes the 6x6 pixels of a patch, and so their rounding errors.
