@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from dfexplore.components import Component
-from dfexplore.formula.expr import Expr, Guard, Lookup, Read, Reduce
+from dfexplore.formula.expr import Expr, Guard, Lookup, Loop, Read, Reduce, walk
 from dfexplore.formula.tensor import Tensor
 from dfexplore.fusion.clusters import Cluster, Partition
 from dfexplore.fusion.frame import Frame
@@ -19,6 +19,7 @@ MAX_COMPONENTS = 64
 """Each offer arranges the whole group again, so this bounds the planner's time."""
 MAX_POINTWISE = 256
 MAX_NESTING = 12
+MAX_STATEMENTS = 1000
 MAX_INDEX_LENGTH = 2000
 MAX_CONTRACTIONS = 4
 MAX_HEAD = 256
@@ -124,11 +125,24 @@ def _check_size(frame: Frame) -> None:
             reason = f"Heads of {head} channels pass the {MAX_HEAD} that fit in local memory."
             raise Misfit("device_limits", reason)
     depth: dict[Expr, int] = {}
+    statements: dict[Expr, int] = {}
+
+    def spelled_out(*roots: Expr) -> int:
+        """Each branch and each tap of a window repeats what it needs."""
+        return sum(statements.get(n, 1) for n in walk(*roots, enter=lambda n: n not in statements))
+
     for node in frame.nodes:
         inner = max(map(depth.__getitem__, node.children), default=0)
         depth[node] = inner + isinstance(node, Guard | Lookup | Reduce)
         if depth[node] > MAX_NESTING:
             raise Misfit("kernel_size", f"Loops and branches would nest over {MAX_NESTING} deep.")
-        if isinstance(node, Read) and len(node.offset.key) > MAX_INDEX_LENGTH:
+        if isinstance(node, Guard):
+            statements[node] = spelled_out(node.inside) + spelled_out(node.outside)
+        elif isinstance(node, Reduce) and node.loop is Loop.WINDOW:
+            statements[node] = min(node.length, 16) * spelled_out(node.body)
+        elif isinstance(node, Read) and len(node.offset.key) > MAX_INDEX_LENGTH:
             reason = f"The stacked views make the index into `{node.tensor.name}` too long."
             raise Misfit("kernel_size", reason)
+    if statements and spelled_out(*(store.value for store in frame.stores)) > MAX_STATEMENTS:
+        reason = f"Its branches and taps would spell out over {MAX_STATEMENTS:,} operations."
+        raise Misfit("kernel_size", reason)

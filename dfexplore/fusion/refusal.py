@@ -11,7 +11,7 @@ LAWS = {
     "one_loop_nest": "One loop nest must reach everything that the kernel stores.",
     "computed_once": "A reduction's result is used only where it is computed.",
     "device_limits": "Arguments, registers and local memory must fit the device.",
-    "kernel_size": "A kernel holds at most 64 components (256 if pointwise), nested 12 deep.",
+    "kernel_size": "A kernel holds at most 64 components (256 if pointwise), and stays short.",
 }
 """The rules that no policy can waive."""
 

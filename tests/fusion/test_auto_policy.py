@@ -158,6 +158,15 @@ def test_a_long_chain_needs_no_recursion():
     assert len(plan.generate().kernels) <= 20
 
 
+def test_stacked_branches_do_not_multiply_a_kernels_text():
+    def build(x):
+        for _ in range(20):
+            x = ops.concat([x[1:], x[:1]]) + x
+        return x
+
+    assert max(len(kernel.lines) for kernel in planned(build, (12, 12)).generate().kernels) < 5000
+
+
 def test_dead_operators_are_left_out():
     plan = planned(lambda x: (ops.exp(x, name="unused"), x + 1)[1], M)
     assert plan.groups[0].operators == ("add_1",)
