@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.cores import Cores, Crew
-from dfexplore.codegen.gpu.estimate import P, Work, with_wish
+from dfexplore.codegen.gpu.estimate import Work, with_wish
 from dfexplore.codegen.gpu.panels import panel_bytes
 from dfexplore.codegen.gpu.staging import Feed
 from dfexplore.codegen.gpu.team import floor_power
@@ -17,6 +17,8 @@ from dfexplore.codegen.kernel import Schedule
 from dfexplore.targets import Target
 
 KEPT = 32
+SCORE_INSTRUCTIONS, QUERY_INSTRUCTIONS = 14.3, 8
+"""What the online softmax takes for each score, and for each query in each step."""
 
 
 class Sizes(NamedTuple):
@@ -73,9 +75,7 @@ def rank(sizes: Sizes, target: Target, wish: Schedule) -> Sequence[Tiles]:
     """The tiles that fit the device: the nearest to the wish first, and then the fastest."""
     kinds = estimate.cores_for(sizes.halves, target)
     found = (tiles for cores in kinds for tiles in _candidates(sizes, target, wish, cores))
-    ranked = sorted(found, key=lambda tiles: cycles(sizes, target, tiles))
-    nearest = sorted(ranked, key=lambda tiles: estimate.distance(tiles.schedule, wish))
-    return list(dict.fromkeys(nearest[:1] + ranked[:KEPT]))
+    return estimate.best(found, partial(cycles, sizes, target), wish, KEPT)
 
 
 def _candidates(
@@ -109,10 +109,7 @@ def cycles(sizes: Sizes, target: Target, tiles: Tiles) -> float:
     m0, n0, keys, depth, crew, cores = tiles
     scores, chunks = keys // crew.across, -(-sizes.depth // depth)
     softmax = (
-        m0
-        * (P["fscore" if cores is Cores else "score"] * scores + n0 + P["rescale"])
-        * crew.items
-        / estimate.ISSUE
+        m0 * (SCORE_INSTRUCTIONS * scores + n0 + QUERY_INSTRUCTIONS) * crew.items / estimate.ISSUE
     )
     work = Work(0, softmax) + estimate.multiplying(cores, crew, m0, n0, keys)
     work += estimate.multiplying(cores, crew, m0, scores, chunks * depth)
@@ -126,12 +123,12 @@ def cycles(sizes: Sizes, target: Target, tiles: Tiles) -> float:
     steps = -(-sizes.keys // keys)
     group = estimate.Group(
         crew.items,
-        estimate.registers(cores, tiles.sums, held) + P["aregs"] * m0,
+        estimate.registers(tiles.sums, held) + 4 * m0,
         tiles.pool_bytes,
         steps,
         work,
-        P["wg"] / 100 * (1 + chunks * (1 + (chunks > 1))),
-        (P["finish"] + 4) * m0 * n0,
+        0.64 * (1 + chunks * (1 + (chunks > 1))),
+        (estimate.RESULT_INSTRUCTIONS + 4) * m0 * n0,
     )
     blocks = -(-sizes.queries // (m0 * crew.down)) * -(-sizes.channels // (n0 * crew.across))
     return estimate.cycles(group, sizes.heads * blocks, target)

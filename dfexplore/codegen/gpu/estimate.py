@@ -1,18 +1,19 @@
 """A rough model of a compute unit, by which tilings are ranked. Times are in its cycles.
 
-The rates are fitted to timings of an H100. Other GPUs differ mostly in scale, which leaves
-the order alone.
+The figures are fitted to 2,400 timed tilings of 80 kernels on Hopper, where the first choice
+was 5% slower than the best of those tried, on average. They are for ranking, not forecasts.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, TypeVar
 
 from dfexplore import dtypes
 from dfexplore.codegen.gpu import ptx
-from dfexplore.codegen.gpu.cores import Cores, Crew, TensorCores
+from dfexplore.codegen.gpu.cores import UNROLLED, Cores, Crew, TensorCores
 from dfexplore.codegen.gpu.staging import Feed
 from dfexplore.codegen.gpu.warp_groups import WarpGroups
 from dfexplore.codegen.kernel import Schedule
@@ -27,44 +28,26 @@ ALTERNATIVES = 12
 ISSUE = 128
 """Work-items that start an instruction in each cycle."""
 
-P = dict(
-    mma=1.51e03,
-    wgmma=4.34e03,
-    read=0.32,
-    mma_read=1.47,
-    wgmma_read=0.278,
-    cache=69.2,
-    line=35.8,
-    step=29.8,
-    stage=1.67,
-    held=1.07,
-    finish=6.76,
-    start=79.5,
-    latency=1.07e03,
-    barrier=47.3,
-    lone=1.69,
-    launch=93.3,
-    regs=1.45,
-    regs0=32.6,
-    tregs=1.36,
-    spill=2.04,
-    mix=2,
-    blend=1.92,
-    ends=1.25,
-    memory=19,
-    score=15.4,
-    rescale=8.54,
-    aregs=4.15,
-    wg=60,
-    lds=1.33,
-    narrow=0.678,
-    collect=80.8,
-    code=1,
-    port=113,
-    rate=0.813,
-    fscore=15.8,
-    ahead=0.822,
-)
+LATENCY = 1060
+"""From a load's start to its data."""
+CACHE_BYTES, MEMORY_BYTES = 145, 22
+"""What reaches a unit in one cycle."""
+TENSOR_RATES = {TensorCores: (2030, 1.85), WarpGroups: (2740, 0.16)}
+"""Multiply-adds in a cycle, and the cycles for reading a 16 x 8 block of an operand."""
+OVERLAP = 1.65
+"""A power mean's exponent. With 1 a unit's parts would take turns; with infinity, never."""
+LAUNCH, BARRIER, PER_SLICE = 83, 66, 180
+"""What starting a group, passing a barrier alone and adding one slice's sums cost."""
+STEP_INSTRUCTIONS, GROUP_INSTRUCTIONS, RESULT_INSTRUCTIONS = 29, 75, 8
+"""A work-item's overheads."""
+
+
+class Scheduled(Protocol):
+    @property
+    def schedule(self) -> Schedule: ...
+
+
+T = TypeVar("T", bound=Scheduled)
 
 
 class Work(NamedTuple):
@@ -77,40 +60,32 @@ class Work(NamedTuple):
     loads: float = 0
 
     def __add__(self, other: Work) -> Work:  # type: ignore[override]
-        return Work(*(a + b for a, b in zip(self, other, strict=True)))
+        return Work(*map(operator.add, self, other))
 
 
 def multiplying(cores: type[Cores], crew: Crew, m0: int, n0: int, depth: int) -> Work:
     turns = depth * crew.down * crew.across
-    if cores is WarpGroups:
-        return Work(
-            turns * m0 * n0 / P["wgmma"], 0, turns * m0 * (2 + n0 / 8) * P["wgmma_read"] / 512
-        )
-    if cores is TensorCores:
-        return Work(turns * m0 * n0 / P["mma"], 0, turns * (2 * m0 + n0) * P["mma_read"] / 512)
+    if cores in TENSOR_RATES:
+        rate, block = TENSOR_RATES[cores]
+        blocks = m0 * (2 + n0 / 8) if cores is WarpGroups else 2 * m0 + n0
+        return Work(turns * m0 * n0 / rate, 0, turns / (16 * ptx.WARP) * blocks * block)
     reads = sum(count / math.gcd(count, 4) for count in (m0, n0))
     # Slices within one warp share no reads.
-    reads *= 1 + P["narrow"] * max(0, math.log2(ptx.WARP / (crew.down * crew.across)))
-    return Work(
-        0, turns * (m0 * n0 * P["rate"] + P["lds"] * reads) / ISSUE, turns * reads * P["read"] / 8
-    )
+    reads *= 1 + 1.5 * max(0, math.log2(ptx.WARP / (crew.down * crew.across)))
+    return Work(0, turns * 1.03 * (m0 * n0 + reads) / ISSUE, turns * reads / ptx.WARP)
 
 
 def staging(feed: Feed, dtype: str, breadth: int, depth: int, extent: int) -> Work:
     line = depth * dtypes.ITEM_BYTES[dtype]
-    # A line shorter than a transaction wastes the rest of it.
-    loaded = min(breadth, extent) * (line + P["line"] * feed.along_depth)
-    return Work(
-        0,
-        breadth * depth * feed.instructions * P["stage"] / ISSUE,
-        breadth * line / 128,
-        loaded / P["cache"],
-    )
+    # Each line along the depth wastes a part of a transaction.
+    loaded = min(breadth, extent) * (line + 42 * feed.along_depth)
+    instructions = 1.6 * breadth * depth * feed.instructions
+    return Work(0, instructions / ISSUE, breadth * line / 128, loaded / CACHE_BYTES)
 
 
-def registers(cores: type[Cores], sums: int, held: float) -> float:
+def registers(sums: int, held: float) -> float:
     """What a work-item is likely to take for its sums, and for tiles that are on their way."""
-    return sums * (P["regs"] if cores is Cores else P["tregs"]) + held * P["held"] + P["regs0"]
+    return 1.32 * sums + 0.9 * held + 36
 
 
 def register_limit(items: int, target: Target) -> int:
@@ -135,39 +110,45 @@ class Group(NamedTuple):
 
 def cycles(group: Group, count: int, target: Target, traffic: int = 0) -> float:
     """The time of the busiest unit, for `count` groups that move at least `traffic` bytes."""
-    items, work = group.items, group.work
-    limit = register_limit(items, target)
-    spills = 1 + P["spill"] * max(0, group.registers / limit - 1)
-    instructions = spills * work.instructions + P["step"] * items / ISSUE
-    step = _overlapped(P["mix"], work.products, instructions, work.reads, work.loads)
-    finish = (P["start"] + group.finish) * items / ISSUE
-    busy = group.steps * step + finish + P["launch"]
-    # By itself, a group leaves schedulers empty, and waits for its loads and barriers.
-    lone = max(1, P["lone"] * ISSUE / items)
-    products, loads = work.products * max(1, ISSUE / items), work.loads * P["cache"] / P["port"]
-    step = _overlapped(P["mix"], products, instructions * lone, work.reads, loads)
-    step = _overlapped(P["mix"], step + P["barrier"], group.waits * P["latency"])
-    first = (
-        P["ends"] * P["latency"]
-        + P["ahead"] * loads
-        + P["code"] * min(4096, work.instructions * ISSUE / items)
-    )
-    alone = first + group.steps * step + finish * lone + P["collect"] * group.slices
+    limit, items = register_limit(group.items, target), max(group.items, ptx.WARP)
+    busy, alone = _times(group, spills=1 + 3.7 * max(0, group.registers / limit - 1))
     resident = min(
-        UNIT_REGISTERS // (min(limit, group.registers) * max(items, ptx.WARP)),
+        int(UNIT_REGISTERS / (min(limit, group.registers) * items)),
         UNIT_ITEMS // max(items, 2 * ptx.WARP),
         UNIT_LOCAL_BYTES.get(target.nvidia, 2 * target.local_bytes) // (group.local_bytes + 1024),
     )
-    turns = -(-count // target.units)
-    waves = -(-turns // max(1, resident))
-    return _overlapped(
-        P["blend"], turns * busy, waves * alone, traffic / (P["memory"] * target.units)
+    waves, rest = divmod(-(-count // target.units), together := max(1, resident))
+    time = waves * _wave(together, busy, alone) + _wave(rest, busy, alone)
+    return _overlapped(time, traffic / (MEMORY_BYTES * target.units), power=1.4)
+
+
+def _times(group: Group, spills: float) -> tuple[float, float]:
+    """How long a group keeps its unit busy, and how long it takes by itself."""
+    work, turns = group.work, group.items / ISSUE
+    # The more warps meet at a barrier, the longer the first waits for the last.
+    instructions = spills * work.instructions + (STEP_INSTRUCTIONS + 10 * turns) * turns
+    finish = (GROUP_INSTRUCTIONS + group.finish) * turns
+    step = _overlapped(work.products, instructions, work.reads, work.loads)
+    busy = LAUNCH + group.steps * step + finish
+    # By itself, it leaves schedulers empty, and waits for its code, its loads and its barriers.
+    slowness = max(1, 1.36 / turns)
+    step = _overlapped(
+        work.products / min(1, turns), instructions * slowness, work.reads, work.loads
     )
+    step = _overlapped(step + BARRIER, group.waits * LATENCY)
+    start = 1.25 * LATENCY + 0.9 * min(UNROLLED, work.instructions / turns)
+    return busy, start + group.steps * step + finish * slowness + PER_SLICE * group.slices
 
 
-def _overlapped(power: float, *times: float) -> float:
+def _wave(groups: int, busy: float, alone: float) -> float:
+    """The time of groups that share a unit. It idles only while all of them wait."""
+    waiting = max(0, alone - busy)
+    return groups and groups * busy + waiting * (waiting / alone) ** (0.8 * (groups - 1))
+
+
+def _overlapped(*times: float, power: float = OVERLAP) -> float:
     """The time of things that go on at once: the longest, and more as others come near it."""
-    return sum(time**power for time in times) ** (1 / power)
+    return sum([time**power for time in times]) ** (1 / power)
 
 
 def cores_for(halves: bool, target: Target) -> list[type[Cores]]:
@@ -180,6 +161,17 @@ def distance(schedule: Schedule, wish: Schedule) -> float:
     """How far a schedule is from what was asked for."""
     pairs = zip(vars(schedule).values(), vars(wish).values(), strict=True)
     return round(sum(abs(math.log2(got / wanted)) for got, wanted in pairs if got and wanted), 6)
+
+
+def best(
+    candidates: Iterable[T], time: Callable[[T], float], wish: Schedule, count: int, near: int = 1
+) -> list[T]:
+    """The `near` candidates that are nearest to the wish, and then the `count` fastest."""
+    ranked = sorted(candidates, key=time)
+    nearest = (
+        ranked if wish == Schedule() else sorted(ranked, key=lambda c: distance(c.schedule, wish))
+    )
+    return list(dict.fromkeys(nearest[:near] + ranked[:count]))
 
 
 def with_wish(usual: Iterable[int], wanted: int | None, unit: int, most: int) -> list[int]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from dfexplore.codegen.bounds import at_lane
 from dfexplore.codegen.contraction import constant_read, packed_pointer
 from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.gpu.builder import GpuBuilder
@@ -119,75 +120,96 @@ class Staging:
             f"{name}_tile", *size, self.axis == 1 and not self.transposes, dtype, copies
         )
         read, self.guards = _plain_read(operand.value)
-        self.read = read
+        # What needs no arithmetic is only moved: no instruction then waits for the load.
+        self.read = read if read is not None and read.tensor.dtype == dtype else None
         self.is_direct = (
             ptx.has_tile_operations(k.target)
-            and not self.transposes
             and grain.is_vector
-            and read is not None
-            and read.tensor.dtype == dtype
-            and (self.packed is not None or self._is_aligned(read))
+            and not self.transposes
+            and (self.read is not None and (self.packed is not None or self._is_aligned(self.read)))
         )
+        self.holds_bits = dtype == "float16" and self.read is not None and not grain.is_vector
         if not self.is_direct:
             turns = -(-math.prod(self.counts) // (item.high + 1))
-            shape = (turns,) if grain.is_vector else (turns, lanes)
-            self.held = k.tile(f"{name}_next", *shape, lanes=lanes if grain.is_vector else 1)
+            shape, width = ((turns,), lanes) if grain.is_vector else ((turns, lanes), 1)
+            kind = "uint32" if self.holds_bits else "float32"
+            self.held = k.tile(f"{name}_next", *shape, lanes=width, dtype=kind)
 
     def fetch(self, first: Index, first_depth: Index, copy: Index = ZERO) -> None:
-        k = self.k
-        with self._pieces() as (turn, place, depth):
-            target = self.panel.at(k, place, depth, copy) if self.is_direct else ""
-            corner = [first + place, first_depth + depth]
-            with ExitStack() as stack:
-                if self.grain.is_vector:
-                    inside = self.matrix.inside(*corner)
-                    lane = stack.enter_context(k.lanes(self.lanes))
-                    corner[self.axis] += lane
-                    cell = [turn]
-                else:
-                    lane = stack.enter_context(k.loop("element", self.lanes, True))
-                    corner[self.axis] += lane
-                    inside, cell = self.matrix.inside(*corner), [turn, lane]
-                stack.enter_context(k.at(self.matrix.bind(*corner)))
+        k, is_vector = self.k, self.grain.is_vector
+        with (
+            self._pieces() as (turn, place, depth),
+            k.lanes(self.lanes) if is_vector else k.loop("element", self.lanes, True) as lane,
+        ):
+            position = [first + place, first_depth + depth]
+            position[self.axis] += lane
+            if self.is_direct:
+                target = f"&{self.panel.at(k, place, depth, copy)}"
+            else:
+                target = k.cell(self.held, *((turn,) if is_vector else (turn, lane))).text
+            with k.at(self.matrix.bind(*position)):
+                inside = self.matrix.inside(*position)
                 if self.packed is not None:
-                    pointer, start = self.packed
-                    offset = start + corner[1] * self.panel.breadth + place + lane
-                    self._note(self.matrix.inside(*corner))
-                    if self.is_direct:
-                        self._copy(target, pointer, offset, [])
-                    else:
-                        assert self.read is not None
-                        loaded = k.load_from(pointer, self.read.tensor.dtype, offset)
-                        k.line(f"{k.cell(self.held, *cell)} = {loaded};")
-                elif self.is_direct:
-                    assert self.read is not None
-                    inside += [b._replace(subject=k.bound(b.subject)) for b in self.guards]
-                    self._note(inside)
-                    offset = k.bound(self.read.offset)
-                    self._copy(target, k.pointer(self.read.tensor), offset, inside)
+                    offset = position[1] * self.panel.breadth + place + lane
+                    self._fetch_packed(target, *self.packed, offset, inside)
+                elif self.read is not None and (self.is_direct or self.holds_bits):
+                    self._move(target, self.read, inside)
                 else:
-                    held = k.cell(self.held, *cell)
                     if inside:
-                        k.line(f"{held} = 0.0f;")
-                    with k.when(inside) if inside else k.block():
-                        k.line(f"{held} = {k.value(self.operand.value)};")
+                        k.line(f"{target} = 0.0f;")
+                    with k.when(at_lane(inside, k.lane)):
+                        k.line(f"{target} = {k.value(self.operand.value)};")
+
+    def _fetch_packed(
+        self, target: str, pointer: str, start: Index, offset: Index, inside: list[Bound]
+    ) -> None:
+        k, read = self.k, constant_read(self.operand.value)
+        assert read is not None
+        with k.assuming(inside):
+            k.note_reads(read)
+        if self.is_direct:
+            self._copy(target, pointer, start + offset, [])
+        else:
+            k.line(f"{target} = {k.load_from(pointer, read.tensor.dtype, start + offset)};")
+
+    def _move(self, target: str, read: Read, inside: list[Bound]) -> None:
+        k, offset, pointer = self.k, self.k.bound(read.offset), self.k.pointer(read.tensor)
+        guards = (bound._replace(subject=k.bound(bound.subject)) for bound in self.guards)
+        inside = inside + [bound for bound in guards if not bound.always]
+        with k.assuming(inside):
+            k.note_reads(read)
+        if self.is_direct:
+            self._copy(target, pointer, offset, at_lane(inside, k.lane))
+        else:
+            bits = f"((__global const ushort *){pointer})[{k.index(offset)}]"
+            k.line(f"{target} = {f'{k.condition(inside)} ? {bits} : 0' if inside else bits};")
+
+    def _copy(self, target: str, pointer: str, offset: Index, inside: list[Bound]) -> None:
+        k = self.k
+        assert k.lane is not None
+        source = k.address(pointer, offset.substitute({k.lane: ZERO}))
+        k.line(f"{ptx.use(k, 'inline_copy')}({target}, {source}, {k.condition(inside)});")
 
     def stash(self, copy: Index = ZERO) -> None:
         if self.is_direct:
             return
         k = self.k
         with self._pieces() as (turn, place, depth):
-            held = k.cell(self.held, turn).text
+            held, is_vector = k.cell(self.held, turn).text, self.grain.is_vector
+            vector = held if is_vector else f"vload{self.lanes}(0, {held})"
             if self.panel.dtype == "float16":
-                vector = held if self.grain.is_vector else f"vload8(0, {held})"
+                pack = (
+                    "as_uint4(convert_ushort8({}))"
+                    if self.holds_bits
+                    else ptx.use(k, "inline_halves8") + "({})"
+                )
                 target = f"*(__local uint4 *)&{self.panel.at(k, place, depth, copy)}"
-                k.line(f"{target} = {ptx.use(k, 'inline_halves8')}({vector});")
+                k.line(f"{target} = {pack.format(vector)};")
             elif self.transposes:
-                for n in range(4):
-                    part = f"{held}.s{n}" if self.grain.is_vector else f"{held}[{n}]"
+                for n in range(self.lanes):
+                    part = f"{held}.s{n}" if is_vector else f"{held}[{n}]"
                     k.line(f"{self.panel.at(k, place, depth + n, copy)} = {part};")
             else:
-                vector = held if self.grain.is_vector else f"vload4(0, {held})"
                 k.line(f"{self.panel.vector(k, 4, place, depth, copy)} = {vector};")
 
     @contextmanager
@@ -205,17 +227,6 @@ class Staging:
         first = read.offset.substitute(values) - lane
         guarded = any(lane in bound.subject.substitute(values).free for bound in self.guards)
         return lane not in first.free and first.alignment % self.lanes == 0 and not guarded
-
-    def _copy(self, target: str, pointer: str, offset: Index, inside: list[Bound]) -> None:
-        k = self.k
-        assert k.lane is not None
-        source = k.address(pointer, offset.substitute({k.lane: ZERO}))
-        condition = k.condition(bound for bound in inside if not bound.always)
-        k.line(f"{ptx.use(k, 'inline_copy')}(&{target}, {source}, {condition});")
-
-    def _note(self, inside: list[Bound]) -> None:
-        with self.k.assuming(inside):
-            self.k.note_reads(self.operand.value)
 
 
 def _plain_read(value: Expr) -> tuple[Read | None, tuple[Bound, ...]]:

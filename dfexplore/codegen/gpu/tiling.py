@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.cores import Cores, Crew, TensorCores
-from dfexplore.codegen.gpu.estimate import P, with_wish
+from dfexplore.codegen.gpu.estimate import with_wish
 from dfexplore.codegen.gpu.panels import panel_bytes
 from dfexplore.codegen.gpu.staging import Feed
 from dfexplore.codegen.gpu.team import floor_power
@@ -18,6 +19,7 @@ from dfexplore.codegen.kernel import Schedule
 from dfexplore.targets import Target
 
 MAX_SIDE = 256
+SHAPES_TRIED = 48
 KEPT = 32
 
 SIZES = {
@@ -82,20 +84,24 @@ class Tiling(NamedTuple):
 @lru_cache(maxsize=256)
 def rank(problem: Problem, target: Target, wish: Schedule) -> Sequence[Tiling]:
     """The tilings that fit the device: the nearest to the wish first, and then the fastest."""
-    kinds = estimate.cores_for(problem.halves, target)
-    found = (tiling for kind in kinds for tiling in _tilings(problem, target, wish, kind))
-    ranked = sorted(found, key=lambda tiling: cycles(problem, target, tiling))
-    nearest = sorted(ranked, key=lambda tiling: estimate.distance(tiling.schedule, wish))
-    return list(dict.fromkeys(nearest[:1] + ranked[:KEPT]))
+    time = partial(cycles, problem, target)
+    shapes = [
+        tiling
+        for cores in estimate.cores_for(problem.halves, target)
+        for tiling in _shapes(problem, target, wish, cores)
+    ]
+    # Only the most promising shapes are tried at every depth.
+    shapes = estimate.best(shapes, time, replace(wish, k0=None), SHAPES_TRIED, SHAPES_TRIED // 4)
+    tilings = [tiling for shape in shapes for tiling in _depths(problem, target, wish, shape)]
+    return estimate.best(tilings, time, wish, KEPT)
 
 
-def _tilings(
-    problem: Problem, target: Target, wish: Schedule, kind: type[Cores]
+def _shapes(
+    problem: Problem, target: Target, wish: Schedule, cores: type[Cores]
 ) -> Iterator[Tiling]:
-    (down_unit, across_unit, depth_unit), (m0s, n0s) = kind.units, SIZES[kind]
+    """Each way to lay a work-group over a tile, at a usual depth."""
+    (down_unit, across_unit, depth_unit), (m0s, n0s) = cores.units, SIZES[cores]
     sizes = with_wish((64, 128, 256), wish.work_group, down_unit * across_unit, 1024)
-    deepest = 4 if ptx.has_tile_operations(target) else 2
-    powers = [1 << n for n in range(9)]
     for m0, n0, items in itertools.product(
         with_wish(m0s, wish.m0, m0s[0], 16),
         with_wish(n0s, wish.n0, across_unit, 2 * n0s[-1]),
@@ -103,32 +109,42 @@ def _tilings(
     ):
         if problem.live * m0 * n0 * 1.3 + 40 > estimate.register_limit(items, target):
             continue
-        # A side grows only while half of it would not cover the matrix.
-        downs = [n for n in powers if n == down_unit or down_unit < n < 2 * problem.rows / m0]
-        acrosses = [
-            n for n in powers if n == across_unit or across_unit < n < 2 * problem.columns / n0
-        ]
-        for down, across in itertools.product(
-            downs, acrosses[:1] if kind is WarpGroups else acrosses
-        ):
+        acrosses = _counts(across_unit, n0, problem.columns)[: 1 if cores is WarpGroups else None]
+        for down, across in itertools.product(_counts(down_unit, m0, problem.rows), acrosses):
             rows, columns, slices = down * m0, across * n0, items // (down * across)
-            if not slices or max(rows, columns) > MAX_SIDE:
-                continue
             groups = problem.batch * -(-problem.rows // rows) * -(-problem.columns // columns)
-            if slices > 1 and groups > 16 * target.units and rows * columns >= 256:
+            if not slices or (slices > 1 and groups > 8 * target.units and rows * columns >= 256):
                 continue
             if problem.live * slices * panel_bytes(1, columns, "float32") > target.local_bytes:
                 continue
             unit = depth_unit * slices
-            usual = [unit * n for n in (1, 2, 4, 8) if n == 1 or unit * n < 2 * problem.run]
-            evenly = [-(-problem.run // (unit * parts)) * unit for parts in (1, 2, 3)]
-            for k0 in with_wish(
-                usual + [n for n in evenly if n < 8 * unit], wish.k0, unit, 16 * unit
-            ):
-                room = target.local_bytes // _stage_bytes(kind, rows, columns, k0)
-                steps = problem.steps(k0)
-                for stages in range(min(steps, 2), min(steps, room, deepest) + 1):
-                    yield Tiling(m0, n0, k0, Crew(down, across, slices), stages, kind)
+            for k0 in (min(n * unit, -(-problem.run // unit) * unit) for n in (4, 2, 1)):
+                stages = min(2, problem.steps(k0))
+                if stages * _stage_bytes(cores, rows, columns, k0) <= target.local_bytes:
+                    yield Tiling(m0, n0, k0, Crew(down, across, slices), stages, cores)
+                    break
+
+
+def _counts(least: int, each: int, extent: int) -> list[int]:
+    """Work-items along a side. It grows only while half of it would not cover the matrix."""
+    counts = [least]
+    while counts[-1] * each < extent and 2 * counts[-1] * each <= MAX_SIDE:
+        counts.append(2 * counts[-1])
+    return counts if least * each <= MAX_SIDE else []
+
+
+def _depths(problem: Problem, target: Target, wish: Schedule, shape: Tiling) -> Iterator[Tiling]:
+    unit, deepest = (
+        shape.cores.units[2] * shape.crew.slices,
+        4 if ptx.has_tile_operations(target) else 2,
+    )
+    usual = [unit * n for n in (1, 2, 4, 8) if n == 1 or unit * n < 2 * problem.run]
+    evenly = [-(-problem.run // (unit * parts)) * unit for parts in (1, 2, 3)]
+    for k0 in with_wish(usual + [n for n in evenly if n < 8 * unit], wish.k0, unit, 16 * unit):
+        room = target.local_bytes // _stage_bytes(shape.cores, shape.rows, shape.columns, k0)
+        steps = problem.steps(k0)
+        for stages in range(min(steps, 2), min(steps, room, deepest) + 1):
+            yield shape._replace(k0=k0, stages=stages)
 
 
 def _stage_bytes(kind: type[Cores], rows: int, columns: int, k0: int) -> int:
@@ -148,12 +164,12 @@ def cycles(problem: Problem, target: Target, tiling: Tiling) -> float:
     )
     group = estimate.Group(
         crew.items,
-        estimate.registers(cores, problem.live * m0 * n0, held + four_steps),
+        estimate.registers(problem.live * m0 * n0, held + four_steps),
         stages * _stage_bytes(cores, tiling.rows, tiling.columns, k0),
         problem.steps(k0),
         work,
         1 if held else 1 / max(1, stages - 1),
-        (P["finish"] + problem.finishing / crew.slices) * m0 * n0,
+        (estimate.RESULT_INSTRUCTIONS + problem.finishing / crew.slices) * m0 * n0,
         crew.slices,
     )
     blocks = -(-problem.rows // tiling.rows) * -(-problem.columns // tiling.columns)

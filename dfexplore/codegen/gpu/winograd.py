@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from dfexplore.codegen.contraction import packed_pointer
 from dfexplore.codegen import winograd_transforms as transforms
+from dfexplore.codegen.contraction import packed_pointer
 from dfexplore.codegen.gpu import estimate, ptx
 from dfexplore.codegen.gpu.builder import GpuBuilder
 from dfexplore.codegen.gpu.cores import Cores, Crew
@@ -89,12 +89,14 @@ def _cycles(patches: Patches, problem: Problem, target: Target, tiling: Tiling) 
     work += estimate.staging(problem.feeds[1], "float32", tiling.columns, depth, problem.columns)
     group = estimate.Group(
         crew.items,
-        estimate.registers(Cores, m0 * n0, turns * crew.slices),
+        estimate.registers(m0 * n0, turns * crew.slices),
         _local_bytes(tiling),
         -(-patches.channel.extent // k0),
         work,
         1,
-        m0 * n0 * (8 + problem.finishing * patches.side**2 / crew.slices),
+        m0
+        * n0
+        * (estimate.RESULT_INSTRUCTIONS + problem.finishing * patches.side**2 / crew.slices),
     )
     count = -(-patches.count // tiling.rows) * -(-problem.columns // tiling.columns)
     return estimate.cycles(group, count, target, problem.traffic)
