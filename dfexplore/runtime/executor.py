@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -114,6 +115,8 @@ class Executor:
         """Sets every argument that stays the same, and notes where the others go."""
         session, manifest = self.session, self.manifest
         shared = [Region(session, size) for size in manifest.shared_sizes]
+        for region in shared if not session.shares_memory else ():
+            weakref.finalize(self, region.release)
         boundary = {slot: n for n, slot in enumerate((*manifest.inputs, *manifest.outputs))}
         self._varying: list[tuple[Any, int, int]] = []
         self._statuses = []

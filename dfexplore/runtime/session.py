@@ -96,6 +96,12 @@ class Region:
                 self._parts[offset, size] = self.session.wrap(self._host[offset : offset + size])
         return self._parts[offset, size]
 
+    def release(self) -> None:
+        """Frees the parts, the last made first: NVIDIA's driver crashes if one outlives the
+        earlier part that contains it."""
+        while self._buffer is not None and self._parts:
+            self._parts.popitem()[1].release()
+
     def write(self, offset: int, array: np.ndarray) -> None:
         data = as_bytes(array)
         if self._host is not None:
