@@ -1,4 +1,4 @@
-"""The attention skeleton on a GPU: a tile of queries meets the keys tile by tile (flash attention)."""
+"""The attention skeleton on a GPU: flash attention, where queries meet the keys tile by tile."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def write_attention(k: GpuBuilder, wish: Schedule) -> Kernel:
     )
     pool = Pool(k, tiles.cores.swizzles, tiles.board_bytes(target))
     cores = tiles.cores(k, item, tiles.crew)
+    cores.unrolled //= 2  # two products share the loop
     with k.at(spread(heads, head)):
         k.section("Tiles of the queries, keys and values.")
         stagings = [
@@ -74,7 +75,7 @@ def write_attention(k: GpuBuilder, wish: Schedule) -> Kernel:
 
 
 class _Flash:
-    """The loop over the keys. Values load while scores are computed, and keys while values add up."""
+    """The loop over the keys. Values load during the scores, and keys while values add up."""
 
     def __init__(
         self,
@@ -177,11 +178,8 @@ class _Flash:
             k.line("// Keys past the end get no weight.")
             with k.when([Bound(first_key, keys - keys % self.width, keys)]):
                 with k.loop("j", count, True) as j, k.loop("i", self.m0, True) as i:
-                    key, cell = (
-                        k.index(first_key + scores.columns.place(j)),
-                        k.cell(scores.tile, i, j),
-                    )
-                    k.line(f"if ({key} >= {keys}) {cell} = -INFINITY;")
+                    place = k.index(first_key + scores.columns.place(j))
+                    k.line(f"if ({place} >= {keys}) {k.cell(scores.tile, i, j)} = -INFINITY;")
 
     def _weigh(self, scores: Sums) -> None:
         k, attention, count = self.k, self.attention, scores.tile.shape[1]

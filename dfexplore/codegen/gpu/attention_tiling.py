@@ -123,12 +123,13 @@ def cycles(sizes: Sizes, target: Target, tiles: Tiles) -> float:
     steps = -(-sizes.keys // keys)
     group = estimate.Group(
         crew.items,
-        estimate.registers(tiles.sums, held) + 4 * m0,
+        estimate.registers(cores, tiles.sums, held) + 4 * m0 * (cores is Cores),
         tiles.pool_bytes,
         steps,
         work,
         0.64 * (1 + chunks * (1 + (chunks > 1))),
         (estimate.RESULT_INSTRUCTIONS + 4) * m0 * n0,
+        takes_turns=True,
     )
     blocks = -(-sizes.queries // (m0 * crew.down)) * -(-sizes.channels // (n0 * crew.across))
     return estimate.cycles(group, sizes.heads * blocks, target)

@@ -1,4 +1,4 @@
-"""The contraction skeleton on a GPU: a work-group multiplies tiles that pass through local memory."""
+"""The contraction skeleton on a GPU: a work-group multiplies tiles held in local memory."""
 
 from __future__ import annotations
 

@@ -75,6 +75,7 @@ class Cores:
 
     def __init__(self, k: Memory, item: Index, crew: Crew) -> None:
         self.k, self.item, self.crew = k, item, crew
+        self.unrolled = UNROLLED
         self._spread()
 
     def _spread(self) -> None:
@@ -105,7 +106,9 @@ class Cores:
 
     def multiply(self, sums: Sums, left: Panel, right: Panel, copy: Index = ZERO) -> None:
         k, (m0, n0), slices = self.k, sums.tile.shape, self.crew.slices
-        with k.loop("quad", left.depth // (4 * slices), max(1, UNROLLED // (4 * m0 * n0))) as quad:
+        with k.loop(
+            "quad", left.depth // (4 * slices), max(1, min(8, self.unrolled // (4 * m0 * n0)))
+        ) as quad:
             depth = (quad * slices + self.slice) * 4
             a = self._read("a", left, sums.rows, m0, depth, copy)
             b = self._read("b", right, sums.columns, n0, depth, copy)

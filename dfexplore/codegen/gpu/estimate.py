@@ -83,9 +83,9 @@ def staging(feed: Feed, dtype: str, breadth: int, depth: int, extent: int) -> Wo
     return Work(0, instructions / ISSUE, breadth * line / 128, loaded / CACHE_BYTES)
 
 
-def registers(sums: int, held: float) -> float:
+def registers(cores: type[Cores], sums: int, held: float) -> float:
     """What a work-item is likely to take for its sums, and for tiles that are on their way."""
-    return 1.32 * sums + 0.9 * held + 36
+    return (1.0 if cores is WarpGroups else 1.32) * sums + 0.9 * held + 36
 
 
 def register_limit(items: int, target: Target) -> int:
@@ -106,6 +106,8 @@ class Group(NamedTuple):
     finish: float
     """A work-item's instructions after the last step."""
     slices: int = 1
+    takes_turns: bool = False
+    """Whether its products and its other instructions wait for each other."""
 
 
 def cycles(group: Group, count: int, target: Target, traffic: int = 0) -> float:
@@ -132,9 +134,9 @@ def _times(group: Group, spills: float) -> tuple[float, float]:
     busy = LAUNCH + group.steps * step + finish
     # By itself, it leaves schedulers empty, and waits for its code, its loads and its barriers.
     slowness = max(1, 1.36 / turns)
-    step = _overlapped(
-        work.products / min(1, turns), instructions * slowness, work.reads, work.loads
-    )
+    arithmetic = work.products / min(1, turns), instructions * slowness
+    power = 1 if group.takes_turns else OVERLAP
+    step = _overlapped(_overlapped(*arithmetic, power=power), work.reads, work.loads)
     step = _overlapped(step + BARRIER, group.waits * LATENCY)
     start = 1.25 * LATENCY + 0.9 * min(UNROLLED, work.instructions / turns)
     return busy, start + group.steps * step + finish * slowness + PER_SLICE * group.slices

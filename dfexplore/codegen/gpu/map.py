@@ -46,7 +46,7 @@ def write_map(k: KernelBuilder, wish: Schedule) -> Kernel:
         # Vectors that divide their axis stay aligned; more rows make up for narrow ones.
         lanes = math.gcd(wanted, along.extent)
         shares_work = has_window or bool(nest.uses.subjects)
-        usual = min(8, wanted // lanes * (4 if shares_work else 1))
+        usual = min(4, wanted // lanes * (4 if shares_work else 1))
         usual = max(1, min(usual, count // (lanes * k.target.units * ITEMS_PER_UNIT)))
         turns = _write_rows(k, nest, along, min(wish.m0 or usual, MAX_ROWS), lanes, work_group)
     k.summary = f"Map: a work-item computes up to {turns} x {lanes} elements."

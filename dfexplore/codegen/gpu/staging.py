@@ -236,7 +236,8 @@ def _plain_read(value: Expr) -> tuple[Read | None, tuple[Bound, ...]]:
         outside = bare(value.outside)
         if not isinstance(outside, Const) or outside.value != 0:
             break
-        value, bounds = value.inside, bounds + value.bounds
+        bounds += value.bounds
+        value = value.inside
     return value if isinstance(value, Read) else None, bounds
 
 

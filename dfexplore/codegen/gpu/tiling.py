@@ -164,7 +164,7 @@ def cycles(problem: Problem, target: Target, tiling: Tiling) -> float:
     )
     group = estimate.Group(
         crew.items,
-        estimate.registers(problem.live * m0 * n0, held + four_steps),
+        estimate.registers(cores, problem.live * m0 * n0, held + four_steps),
         stages * _stage_bytes(cores, tiling.rows, tiling.columns, k0),
         problem.steps(k0),
         work,

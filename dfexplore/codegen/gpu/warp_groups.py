@@ -1,4 +1,4 @@
-"""Hopper's tensor cores: four warps multiply panels straight from local memory, in the background."""
+"""Hopper's tensor cores: four warps multiply panels where they lie, in the background."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ def _cycles(patches: Patches, problem: Problem, target: Target, tiling: Tiling) 
     work += estimate.staging(problem.feeds[1], "float32", tiling.columns, depth, problem.columns)
     group = estimate.Group(
         crew.items,
-        estimate.registers(m0 * n0, turns * crew.slices),
+        estimate.registers(Cores, m0 * n0, turns * crew.slices),
         _local_bytes(tiling),
         -(-patches.channel.extent // k0),
         work,
