@@ -73,9 +73,12 @@ class IndexPrinter:
         text, mark = operand.text, "L" if is_long else ""
         if is_long and not self.is_long:
             text = f"(long){operand.within()}"
+        # Oclgrind gets max and min of a vector and a scalar wrong.
+        wide = f"(int{self.lane.extent})" if self.lane and self.lane in atom.free else ""
+        low, high = (f"{wide}{bound}{mark}" for bound in (atom.low, atom.high))
         if atom.low > atom.operand.low:
-            text = f"max({text}, {atom.low}{mark})"
-        return Value(f"min({text}, {atom.high}{mark})" if atom.high < atom.operand.high else text)
+            text = f"max({text}, {low})"
+        return Value(f"min({text}, {high})" if atom.high < atom.operand.high else text)
 
 
 def _sum(parts: Sequence[tuple[Value, int]], constant: int) -> Value:

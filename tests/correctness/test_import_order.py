@@ -23,7 +23,7 @@ STAGES = [
     "runtime",
     "views",
     "widgets",
-    "cli __main__",
+    "course cli __main__",
 ]
 RANK = {name: rank for rank, stage in enumerate(STAGES) for name in stage.split()}
 MODULES = {
