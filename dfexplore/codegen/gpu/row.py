@@ -71,7 +71,9 @@ class SharedRow(Walk):
     @contextmanager
     def along(self) -> Iterator[Step]:
         k, fresh = self.k, None
-        with k.loop("turn", self.steps, self.is_short or 4) as turn:
+        # PoCL takes a minute to build loops between barriers that are unrolled with a remainder.
+        factor = 4 if k.target.nvidia or self.steps % 4 == 0 else False
+        with k.loop("turn", self.steps, self.is_short or factor) as turn:
             number = k.let("vector", turn * self.team.size + self.member)
             inside = [Bound(number, 0, self.vectors)]
             if self.sums_left and not inside[0].always:
