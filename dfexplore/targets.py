@@ -97,4 +97,4 @@ def _local_bytes(device: Any, profile: Target) -> int:
     """Hopper reports 48 KiB. Driver 580 was seen to grant a kernel all that the chip has."""
     if profile.nvidia == 90 and int(device.driver_version.partition(".")[0]) >= 580:
         return profile.local_bytes
-    return device.local_mem_size
+    return device.local_mem_size - 1024 * bool(profile.nvidia)  # its driver takes a little

@@ -65,7 +65,7 @@ class SharedRow(Walk):
         self.steps = -(-self.vectors // team.size)
         registers = min(k.target.registers, (64 << 10) // team.items)
         self.is_short = self.steps * lanes <= min(MAX_KEPT, registers // 2)
-        self.keeps = 2 * registers // (2 * self.steps * lanes) if self.is_short else 0
+        self.keeps = registers // (self.steps * lanes) if self.is_short else 0
         self.sums_left = len(k.frame.reductions)
 
     @contextmanager
@@ -98,7 +98,7 @@ class SharedRow(Walk):
         shared = k.tile(name, 1, lanes=mine.lanes, dtype=mine.dtype)
         k.line(f"{shared.name}[0] = {mine};")
         self.team.share(shared, lambda a, b: apply(accumulator.combine, [a, b]))
-        return k.named(mine._replace(text=f"{shared.name}[0]"), "whole")
+        return mine._replace(text=f"{shared.name}[0]")
 
     def store_once(self, stores: Sequence[Store]) -> None:
         with self.k.when([Bound(self.member, 0, 1)]):
