@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle.operators import conv2d
+from oracle.operators import conv2d, softmax
 from setups import sketch_of, under_every_setup, under_every_writer
 
 import dfexplore as dfx
@@ -293,3 +293,10 @@ def test_an_array_that_starts_between_vectors(way, dtype):
 def test_log_softmax_keeps_a_small_log_probability(way):
     y = way.run(ops.log_softmax, f32([[0, -18, -18], [5, 5, -inf]]))
     assert_allclose(y, [[-3.046e-8, -18, -18], [-np.log(2), -np.log(2), -inf]], rtol=1e-4)
+
+
+@under_every_writer
+def test_values_outlive_a_barrier(way):
+    # PoCL 7.1 would load the row's peak again, from local memory that has been reused.
+    x = np.random.default_rng(0).standard_normal((2, 16), f32)
+    assert_allclose(way.run(ops.log_softmax, x), softmax(x.astype(float), log=True), rtol=1e-5)
