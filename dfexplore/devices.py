@@ -19,6 +19,8 @@ def available() -> tuple[Any, ...]:
     # Unpinned, PoCL's threads share a core at times, which halves a kernel's speed.
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
         os.environ.setdefault("POCL_AFFINITY", "1")
+    # PoCL 7.1 would load a value from local memory again after a barrier, once it has changed.
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     # A driver that is registered twice lists the same devices twice.
     found = {}
     with pocl.starting():

@@ -21,6 +21,8 @@ import pyopencl as cl
 from dfexplore.pocl import name_the_cpu
 
 FOLDER = Path(__file__).resolve().parent
+# PoCL 7.1 would load a value from local memory again after a barrier, once it has changed.
+os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
 
 
 def default_context() -> cl.Context:
