@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from dfexplore.codegen.names import identifier
 from dfexplore.codegen.source import INDENT
 from dfexplore.codegen.syntax import STORAGE
 from dfexplore.formula.index import flatten
-from dfexplore.fusion.frame import Store
+from dfexplore.fusion.frame import Frame, Store
 from dfexplore.fusion.placement import formula_of
 from dfexplore.fusion.plan import Group
 from dfexplore.sketch.operator import Kind
@@ -35,6 +36,13 @@ class KernelBuilder(Emitter):
         super().__init__(group, targets.resolve(target), tuned)
         self.summary = "Written by hand."
         """The comment above the kernel."""
+
+    @contextmanager
+    def framed(self, part: Frame) -> Iterator[None]:
+        """Writes one part of a halo as if it were the whole."""
+        whole, self.frame = self.frame, part
+        yield
+        self.frame = whole
 
     def store_results(self, stores: Iterable[Store] | None = None) -> None:
         """Computes and writes the group's results at the point that `at` has set."""

@@ -266,7 +266,7 @@ class Emitter(Memory):
         """Where all lanes of a read can be loaded, whatever its guard says."""
         if self.target.kind != "cpu" or not isinstance(node, Read) or self.width(node) == 1:
             return None
-        if any(needs_long(bound.subject) for bound in bounds):
+        if node.tensor in self.resident or any(needs_long(bound.subject) for bound in bounds):
             return None
         offset, lane = self.bound(node.offset), self.lane
         if lane is None or offset.stride(lane) not in (1, 2):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class Tile(NamedTuple):
     space: str
 
 
+class Resident(Protocol):
+    """A tensor that the kernel keeps in a tile, in place of an argument."""
+
+    def load(self, offset: Index) -> Value: ...
+    def store(self, offset: Index, value: Value) -> None: ...
+
+
 def stays_close(offset: Index, lane: Var) -> bool:
     """Whether the lanes' elements always lie within one vector from lane 0's, as in a resize."""
     moving = linear({atom: f for atom, f in offset.terms if lane in atom.free})
@@ -63,6 +70,7 @@ class Memory(Source):
         self.outputs = {
             (c.results or c.inputs)[0]: c for c in group.components if c.kind is Kind.OUTPUT
         }
+        self.resident: dict[Tensor, Resident] = {}
         self.declarations: list[str] = []
         """Local memory, which OpenCL wants at the top of the kernel."""
         self._used: set[str] = set()
@@ -131,6 +139,8 @@ class Memory(Source):
 
     def load(self, tensor: Tensor, offset: Index) -> Value:
         """The elements at a row-major offset: a vector, if the offset depends on the lane."""
+        if tensor in self.resident:
+            return self.resident[tensor].load(offset)
         self.note(tensor, "read", offset)
         return self.load_from(self.pointer(tensor), tensor.dtype, offset, tensor.size)
 
@@ -173,8 +183,11 @@ class Memory(Source):
             is_wide = self.lane is not None and self.lane in offset.free
             lanes = self.lane.extent if self.lane is not None and is_wide else 1
             value = Value(value, dtypes.compute_type(tensor.dtype), lanes, Binding.CHOICE)
-        self.note(tensor, "write", offset)
-        self._store_to(self.pointer(tensor), tensor.dtype, offset, value)
+        if tensor in self.resident:
+            self.resident[tensor].store(offset, value)
+        else:
+            self.note(tensor, "write", offset)
+            self._store_to(self.pointer(tensor), tensor.dtype, offset, value)
 
     def _store_to(self, pointer: str, dtype: str, offset: Index, value: Value) -> None:
         lane, storage = self.lane, STORAGE[dtype]

@@ -11,6 +11,7 @@ from dfexplore.formula.expr import Call, Convert, Expr, Guard, Lookup, Loop, Rea
 from dfexplore.formula.index import Remainder, Var
 from dfexplore.formula.tensor import Tensor
 from dfexplore.fusion.frame import Frame
+from dfexplore.fusion.halo import Halo
 from dfexplore.fusion.placement import volume
 from dfexplore.fusion.plan import Cost
 from dfexplore.targets import Target
@@ -31,6 +32,8 @@ def estimate(moved: int, flops: int, instructions: float, target: Target, busy: 
 
 
 def frame_cost(frame: Frame, target: Target) -> Cost:
+    if frame.halo is not None and (band := frame.halo.band(target)) is not None:
+        return _halo_cost(frame.halo, band, target)
     tally = _Tally(frame, target)
     results = [store.value for store in frame.stores]
     busy = 1.0
@@ -60,6 +63,23 @@ def frame_cost(frame: Frame, target: Target) -> Cost:
     return estimate(read + written, tally.flops, tally.instructions, target, busy)
 
 
+def _halo_cost(halo: Halo, band: int, target: Target) -> Cost:
+    first, second, image = (
+        frame_cost(halo.first, target),
+        frame_cost(halo.second, target),
+        halo.image,
+    )
+    repeats = math.ceil(halo.line.extent / band) * halo.held(band) / image.shape[-3]
+    trip = image.nbytes / target.bandwidth
+    return Cost(
+        first.bytes + max(second.bytes - image.nbytes, 0) - image.nbytes,
+        round(first.flops * repeats) + second.flops,
+        (first.seconds - target.launch - trip) * repeats
+        + max(second.seconds - trip, target.launch),
+        1,
+    )
+
+
 class _Tally:
     """Counts what a frame's expressions do, each as often as its loops repeat it."""
 
@@ -85,7 +105,9 @@ class _Tally:
                 key = node.offset.key
                 flops, instructions = 0, 1 + key.count("/") + key.count("%")
                 instructions *= self.lanes if self._is_shuffled(node) else 1
-            elif isinstance(node, Reduce) and node.loop is not Loop.CONTRACTION:
+            elif isinstance(node, Reduce) and not (
+                node in reductions and node.loop is Loop.CONTRACTION
+            ):
                 flops = instructions = node.length
             elif isinstance(node, Guard | Convert | Lookup):
                 flops, instructions = 0, 2

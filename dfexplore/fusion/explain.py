@@ -17,6 +17,7 @@ WAYS = {
     "view": "`{view}` only moves elements, so it becomes index arithmetic",
     "epilogue": "`{consumer}` is applied to `{tensor}` before it leaves the registers",
     "prologue": "`{tensor}` is computed where `{consumer}` would load it",
+    "halo": "`{tensor}` is computed a band of lines at a time, under the window of `{consumer}`",
     "row": "`{producer}` and `{consumer}` work on the same rows, one row at a time",
     "attention": "An online softmax turns each block of scores into a share of the result, so "
     "`{tensor}` is never stored",
@@ -100,6 +101,8 @@ def _way(candidate: Candidate, edge: Edge) -> str:
     if is_view(producer) or is_view(consumer):
         return "view"
     frame = candidate.union.frame
+    if frame.halo is not None and tensor is frame.halo.image:
+        return "halo"
     if consumer.kind is Kind.COMPLEX and (frame.skeleton != "row" or loops(consumer) == {None}):
         return "prologue"
     if frame.skeleton == "row":

@@ -11,6 +11,7 @@ from dfexplore.formula.expr import Bound, Expr, Loop, Read, Reduce, walk
 from dfexplore.formula.index import Position, Var
 from dfexplore.formula.tensor import Tensor
 from dfexplore.fusion.attention import Attention, recognise
+from dfexplore.fusion.halo import Halo, halo_of, image_between
 from dfexplore.fusion.inline import Inliner
 from dfexplore.fusion.placement import Placement, anchor_loop, formula_of, free_in, variables_of
 from dfexplore.fusion.refusal import Misfit
@@ -55,6 +56,8 @@ class Frame:
     """Those that the skeleton is built around, in order, each with the step that holds it."""
     placement: Placement
     attention: Attention | None = None
+    halo: Halo | None = None
+    """Another way to run a contraction whose prologue holds one. The stores spell it out in full."""
 
     @cached_property
     def nodes(self) -> tuple[Expr, ...]:
@@ -79,6 +82,7 @@ def arrange(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> Frame:
     rows = [step for step in steps if anchor_loop(step) is Loop.ROW]
     products = [step for step in steps if anchor_loop(step) is Loop.CONTRACTION]
     skeleton: Skeleton
+    halo = None
     if rows and products:
         if len(products) > 2:
             names = ", ".join(f"`{step.name}`" for step in products)
@@ -88,6 +92,8 @@ def arrange(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> Frame:
             raise _mixed(rows[-1], products[-1])
         skeleton, seeds = "attention", products[-1:]
     elif products:
+        if len(products) == 2 and (halo := _halo(steps, stored, products[0])):
+            products = products[1:]
         _check_alike(products)
         skeleton, seeds = "contraction", products
     elif rows:
@@ -97,7 +103,7 @@ def arrange(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> Frame:
         skeleton, seeds = "map", [max(reversed(stored), key=lambda tensor: tensor.size)]
     axes = variables_of(formula_of(seeds[0]).axes)
     columns = _reduction(seeds[0]).variables if rows else ()
-    placement = Placement(steps, axes, columns)
+    placement = Placement(steps, {*rows, *products}, axes, columns)
     placement.spread(seeds)
     for step in rows:
         if not free_in(placement.positions.get(step, columns)).isdisjoint(columns):
@@ -115,9 +121,20 @@ def arrange(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> Frame:
         attention = recognise(inliner.reductions, values, axes)
         if attention is None:
             raise _mixed(rows[-1], products[-1])
+    reductions = inliner.reductions
     return Frame(
-        skeleton, axes, columns, tuple(stored), stores, inliner.reductions, placement, attention
+        skeleton, axes, columns, tuple(stored), stores, reductions, placement, attention, halo
     )
+
+
+def _halo(steps: Sequence[Tensor], stored: Sequence[Tensor], product: Tensor) -> Halo | None:
+    image = image_between(steps, product)
+    if image is None or image in stored or image.shape != product.shape or image.ndim < 3:
+        return None
+    rest = _needed([step for step in steps if step is not image], stored)
+    if product in rest:
+        return None
+    return halo_of(arrange(steps, [image]), arrange(rest, stored), image)
 
 
 def _needed(steps: Sequence[Tensor], stored: Sequence[Tensor]) -> list[Tensor]:

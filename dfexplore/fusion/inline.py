@@ -19,7 +19,7 @@ from dfexplore.formula.expr import (
 from dfexplore.formula.functions import guard
 from dfexplore.formula.index import Index, Position, Var, bind, flatten
 from dfexplore.formula.tensor import Tensor
-from dfexplore.fusion.placement import Placement, anchor_loop, formula_of
+from dfexplore.fusion.placement import Placement, formula_of
 from dfexplore.fusion.refusal import Misfit
 
 Element = tuple[Tensor, Position]
@@ -68,7 +68,7 @@ class Inliner:
     def _counters(self, step: Tensor, position: Position, serial: int) -> dict[Var, Index]:
         formula = formula_of(step)
         values = {var: index for var, index in bind(formula.axes, position).items() if var != index}
-        if anchor_loop(step):
+        if step in self.placement.anchors:
             if position != self.placement.exact(step):
                 raise Misfit(
                     "computed_once",
@@ -113,7 +113,7 @@ class Inliner:
                 shared = node.variables[0] in values
                 variables = self.placement.columns if shared else node.variables
                 reduction = Reduce(node.combine, variables, built[node.body], node.loop)
-                if anchor_loop(step):
+                if step in self.placement.anchors:
                     self.reductions[reduction] = step
                 return reduction
         return node

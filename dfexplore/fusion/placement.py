@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from dfexplore.formula.expr import Bound, Loop, Read
@@ -60,7 +60,15 @@ def covers(read: Read) -> bool:
 class Placement:
     """Spreads positions from one tensor of a group to the others, along reads that cover."""
 
-    def __init__(self, steps: Sequence[Tensor], axes: Sequence[Var], columns: Sequence[Var]):
+    def __init__(
+        self,
+        steps: Sequence[Tensor],
+        anchors: Collection[Tensor],
+        axes: Sequence[Var],
+        columns: Sequence[Var],
+    ) -> None:
+        self.anchors = anchors
+        """The steps whose reductions the kernel is built around."""
         self.steps, self.axes, self.columns = steps, tuple(axes), tuple(columns)
         self.positions: dict[Tensor, Position] = {}
         self.windows: dict[Tensor, tuple[Bound, ...]] = {}
@@ -69,7 +77,7 @@ class Placement:
         """The steps that follow from a reduction, and so cannot be computed just anywhere."""
         for step in steps:
             reads = formula_of(step).reads
-            if anchor_loop(step) or any(read.tensor in self.after_anchor for read in reads):
+            if step in anchors or any(read.tensor in self.after_anchor for read in reads):
                 self.after_anchor.add(step)
 
     def spread(self, seeds: Iterable[Tensor]) -> None:

@@ -99,3 +99,27 @@ def test_a_slice_of_a_product_is_stored_from_its_tiles(target):
     a, b = normal(21, 9), normal(9, 70)
     result, _ = run(lambda a, b: ops.relu((a @ b)[3:-2, 5:61]), a, b, target=target)
     assert_close(result, np.maximum(a @ b, 0)[3:-2, 5:61])
+
+
+@pytest.mark.parametrize(
+    ("stride", "writer", "target"),
+    [(1, "tile", None), (2, "tile", "cpu"), (1, "tile", "gpu"), (2, "template", None)],
+)
+def test_a_mobile_block_is_one_kernel_with_a_halo(stride, writer, target):
+    image, taps = normal(3, 13, 11, 5), normal(3, 3, 37)
+    expand, project = normal(37, 1, 1, 5), normal(7, 1, 1, 37)
+
+    def build(x):
+        wide = ops.relu(ops.conv2d(x, x.sketch.constant("expand", expand)) + 1)
+        mixed = ops.depthwise_conv2d(wide, x.sketch.constant("taps", taps), pad=1, stride=stride)
+        return ops.conv2d(mixed, x.sketch.constant("project", project))
+
+    plan = sketch_of(build, image).fuse(target="cpu")
+    assert len(plan.groups) == 1
+    assert "halo" in {decision.rule for decision in plan.decisions}
+    wide = np.maximum(image.astype("float64") @ expand[:, 0, 0].T + 1, 0)
+    windows = sliding_window_view(np.pad(wide, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (1, 2))
+    mixed = np.einsum("nhwcyx,yxc->nhwc", windows[:, ::stride, ::stride], taps)
+    program = plan.compile(writer, target=target)
+    assert_close(program.run({"x0": image})["y0"], mixed @ project[:, 0, 0].T)
+    assert program.check(virtual=True).ok

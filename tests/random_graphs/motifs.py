@@ -188,7 +188,7 @@ def mobile_block(g):
         operands = x, g.weights((size, size, wide), x.dtype, size**2), moves.bias(g, wide, x.dtype)
         y = g.op("depthwise_conv2d", *operands, pad=size // 2, stride=stride)
     y = touched(g, y, 0.5)
-    y = convolved(g, y, g.one_of(8, 24), 1) if g.chance(0.3) else y
+    y = convolved(g, y, g.one_of(8, 24), 1) if g.chance(0.7) else y
     return channels_first(g, y) if g.chance(0.2) else y
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.contraction import Contraction, Product, constant_read
-from dfexplore.codegen.cpu import dots, operands, winograd
-from dfexplore.codegen.cpu.operands import LeftReader, PackedRight, Window, step_number
+from dfexplore.codegen.cpu import dots, halo, operands, winograd
+from dfexplore.codegen.cpu.operands import LeftReader, Window, step_number
+from dfexplore.codegen.cpu.products import Tiles
 from dfexplore.codegen.cpu.shares import (
     FAR_BYTES_PER_CYCLE,
     Shares,
@@ -18,13 +15,9 @@ from dfexplore.codegen.cpu.shares import (
     within,
 )
 from dfexplore.codegen.cpu.staging import is_plain
-from dfexplore.codegen.cpu.tile import MAX_ROWS, cells, multiply_step, new_sums, tilings
-from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.nest import Uses
-from dfexplore.codegen.sampler import Sampler, fit_lanes
-from dfexplore.codegen.syntax import Value
 from dfexplore.formula.expr import Expr
 from dfexplore.formula.index import Index
 from dfexplore.fusion.placement import volume
@@ -34,6 +27,8 @@ FIRST_CACHE_BYTES = 16 << 10
 
 
 def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
+    if k.frame.halo is not None and halo.fits(k, k.frame.halo, wish):
+        return halo.write_halo(k, k.frame.halo, wish)
     problem = Contraction(k)
     if (transformed := winograd.fitted(k, problem, wish)) is not None:
         return transformed.write()
@@ -48,10 +43,6 @@ def write_contraction(k: KernelBuilder, wish: Schedule) -> Kernel:
     return next(schedule for schedule in schedules if schedule.shares is not None).write()
 
 
-def _strips(rows: int) -> int:
-    return Sampler(rows, fit_lanes(rows, rows)).blocks
-
-
 class _Schedule:
     def __init__(
         self,
@@ -62,23 +53,11 @@ class _Schedule:
         may_stage_left: bool,
         may_stage_right: bool,
     ) -> None:
-        self.k, self.problem, self.wish, self.window = k, problem, wish, window
+        self.k, self.problem, self.window = k, problem, window
         self.m = problem.m if window is None else window.pixels
         self.outer = problem.batch + problem.m[: len(problem.m) - len(self.m)]
-        self.options = tilings(volume(self.m), problem.columns, k.target, wish)
-        products = problem.products
-        if is_transposed(k, k.frame.stores, self.m, problem.column, MAX_ROWS):
-            self.options.sort(
-                key=lambda t: (
-                    t.cycles
-                    + t.rows.blocks
-                    * _strips(t.m0)
-                    * problem.columns
-                    * 8
-                    / volume(products[0].depth)
-                )
-            )
-        self.tiling = self.options[0]
+        self.tiles = Tiles(k, problem, self.m, volume(self.m), wish)
+        self.tiling, products = self.tiles.tiling, problem.products
         self.staged_left = {
             p.left: p for p in products if may_stage_left and not is_plain(p.left, p.depth)
         }
@@ -132,19 +111,12 @@ class _Schedule:
                     sums: dict[Product, Tile] = {}
                     for product in problem.products:
                         with k.owned_by(product.owner):
-                            left = lefts[product.left]
-                            sums[product] = self._multiply(
-                                product, left, panels.get(product), first_row, panel, turn
+                            left, staged = lefts[product.left], panels.get(product)
+                            sums[product] = self.tiles.multiply(
+                                product, left, first_row, panel, staged, turn
                             )
-                            self._finish_tile(product, sums, first_row, panel)
-        schedule = Schedule(tiling.m0, tiling.n0, self._unroll, 1)
-        others = [replace(schedule, m0=t.m0, n0=t.n0) for t in self.options[1:7]]
-        return k.finish(schedule, others + [replace(schedule, k0=k0) for k0 in (1, 2, 4, 8)])
-
-    @property
-    def _unroll(self) -> int:
-        steps = self.problem.products[0].depth[-1].extent
-        return min(self.wish.k0 or (steps if steps <= 4 else 2), steps, 16)
+                            self.tiles.finish(product, sums, first_row, panel)
+        return k.finish(*self.tiles.schedules())
 
     def _left_readers(self, row_share: Index) -> dict[Expr, LeftReader]:
         k, problem, tiling = self.k, self.problem, self.tiling
@@ -164,79 +136,14 @@ class _Schedule:
                 readers[product.left] = reader
         return readers
 
-    @contextmanager
-    def _lanes(self, panel: Index, vector: Index, named: bool = True) -> Iterator[Index]:
-        k, tiling = self.k, self.tiling
-        with k.lanes(tiling.lanes) as lane:
-            number = tiling.panels.start(panel) + vector
-            first = tiling.column(k, panel, vector) if named else tiling.columns.start(number)
-            with k.at({self.problem.column: first + lane}):
-                yield lane
-
     def _stage_right(self, product: Product, panel: Index) -> Tile:
         k, tiling = self.k, self.tiling
         with k.owned_by(product.owner):
             k.section("This panel of the right operand, in the order in which the tiles read it.")
             shape = (volume(product.depth), tiling.vectors)
             staged = k.tile("right_panel", *shape, lanes=tiling.lanes, local=True)
-            with k.loop("v", tiling.vectors) as vector, self._lanes(panel, vector):
+            with k.loop("v", tiling.vectors) as vector, self.tiles.lanes(panel, vector):
                 with k.loops(product.depth) as steps, k.at(steps):
                     value = k.value(product.right).widened(tiling.lanes)
                     k.line(f"{k.cell(staged, step_number(steps), vector)} = {value};")
         return staged
-
-    def _multiply(
-        self,
-        product: Product,
-        left: LeftReader,
-        staged: Tile | None,
-        first_row: Index,
-        panel: Index,
-        turn: Index,
-    ) -> Tile:
-        k, tiling = self.k, self.tiling
-        assert self.shares is not None
-        read = constant_read(product.right)
-        packed = None if read is None else PackedRight(k, self.problem, product, read, tiling)
-
-        def right(vector: Index) -> Value:
-            if staged is not None:
-                return k.cell(staged, step, vector)
-            with self._lanes(panel, vector, named=packed is None) as lane:
-                return (
-                    k.value(product.right)
-                    if packed is None
-                    else packed.load(panel, step, vector, lane)
-                )
-
-        k.section("The tile's sums stay in registers for the whole depth.")
-        sums = new_sums(k, (tiling.m0, tiling.vectors), tiling.lanes)
-        with k.loops(product.depth, self._unroll) as steps, k.at(steps):
-            step = step_number(steps)
-            if packed is not None:
-                depth = volume(product.depth)
-                packed.prefetch(panel, turn * depth + step, self.shares.tiles.size * depth)
-            multiply_step(k, sums, lambda row: left(first_row + row), right)
-        return sums
-
-    def _finish_tile(
-        self, product: Product, sums: dict[Product, Tile], first_row: Index, panel: Index
-    ) -> None:
-        k, tiling, problem = self.k, self.tiling, self.problem
-        if not product.stores:
-            return
-        tiles = {earlier.reduction: tile for earlier, tile in sums.items()}
-        if is_transposed(k, product.stores, self.m, problem.column, tiling.m0):
-            k.section("Epilogue: the rest of the group. Results lie along the tile's columns.")
-            with down_columns(k, tiling, panel, tiling.m0) as (row, place, column):
-                with k.at(problem.row(first_row + row, self.m) | {problem.column: column}):
-                    for reduction, tile in tiles.items():
-                        k.pin(reduction, across_vectors(k, tile, row * tiling.n0 + place))
-                    k.store_results(product.stores)
-            return
-        k.section("Epilogue: the rest of the group, applied to each vector of sums.")
-        with cells(k, sums[product], unroll=False) as (row, vector), self._lanes(panel, vector):
-            with k.at(problem.row(k.let("row", first_row + row), self.m)):
-                for reduction, tile in tiles.items():
-                    k.pin(reduction, k.cell(tile, row, vector))
-                k.store_results(product.stores)
