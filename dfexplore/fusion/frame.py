@@ -57,7 +57,7 @@ class Frame:
     placement: Placement
     attention: Attention | None = None
     halo: Halo | None = None
-    """Another way to run a contraction whose prologue holds one. The stores spell it out in full."""
+    """A better way to run a contraction whose prologue holds one, which the stores spell out."""
 
     @cached_property
     def nodes(self) -> tuple[Expr, ...]:
