@@ -48,7 +48,9 @@ def compiled_alone(session: Session, launch: Launch) -> Any:
 
 def kernel_of(program: Any, launch: Launch, entry: str = "") -> Any:
     """The program's function with this name, or else its only one."""
-    names = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+    # NVIDIA's driver crashes when asked for the names of no kernels.
+    has_any = program.get_info(cl.program_info.NUM_KERNELS)
+    names = program.get_info(cl.program_info.KERNEL_NAMES).split(";") if has_any else [""]
     if (not entry or entry not in names) and (len(names) > 1 or not names[0]):
         problem = "the text must hold exactly one __kernel function."
     else:

@@ -11,6 +11,7 @@ import ctypes  # noqa: F401
 import json
 import os
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any  # noqa: F401
@@ -54,7 +55,9 @@ class Workload:
         self.kernels = []
         for launch in self.manifest["launches"]:
             source = (FOLDER / launch["file"]).read_text("utf-8")
-            (kernel,) = cl.Program(context, source).build([*launch["options"], "-w"]).all_kernels()
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program = cl.Program(context, source).build([*launch["options"], "-w"])
+            (kernel,) = program.all_kernels()
             kernel.set_args(*(self.buffers[key] for key in launch["arguments"]))
             self.kernels.append(kernel)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -86,7 +87,15 @@ def watched(kernel: int, time_limit: float | None) -> Iterator[None]:
     """In a worker, tells the parent which kernel to blame for a crash, and when to stop it."""
     if tell_parent is not None:
         tell_parent("watch", (kernel, time_limit))
-    yield
+    try:
+        yield
+    except Exception as error:
+        # A GPU reports a kernel's crash to whoever waits, and is then lost to this process.
+        waited = getattr(error, "routine", "") in ("clFinish", "clWaitForEvents")
+        if tell_parent is not None and waited:
+            signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGSEGV)
+        raise
     if tell_parent is not None:
         tell_parent("watch", (None, None))
 
