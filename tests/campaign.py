@@ -154,7 +154,8 @@ def main():
         if fault:
             # One exception from one line is one bug, so only its first case is worth shrinking.
             is_new = kinds[kind_of(fault)] == 1 or " at " not in kind_of(fault)
-            text = minimal(worker, case, fault, options.shrink) if is_new else f"# {kind_of(fault)}"
+            attempts = 0 if fault == "hang" else options.shrink  # each would wait out the timeout
+            text = minimal(worker, case, fault, attempts) if is_new else f"# {kind_of(fault)}"
             tqdm.write(f"\n# Seed {seed} fails.\n{text}")
             sys.stdout.flush()
     worker.stop()
