@@ -14,6 +14,8 @@ from dfexplore.views.assets import palette
 from dfexplore.views.markup import linked, svg_title
 from dfexplore.views.view import Picture, checked_width
 
+CHARACTER_WIDTH = 7
+"""Points, roughly."""
 SERIES = ("accent", "stored", "good", "complex", "bad", "muted")
 MARKERS = "osD^vP"
 
@@ -67,7 +69,10 @@ class Chart:
 
     def legend(self) -> None:
         """Lists the labelled artists above the axes."""
-        self.axes.legend(loc="lower left", bbox_to_anchor=(0, 1.02), ncols=6, borderaxespad=0)
+        longest = max(map(len, self.axes.get_legend_handles_labels()[1]), default=0)
+        room = 0.85 * self.figure.get_figwidth() * 72
+        columns = max(1, int(room / CHARACTER_WIDTH) // (longest + 5))
+        self.axes.legend(loc="lower left", bbox_to_anchor=(0, 1.02), ncols=columns, borderaxespad=0)
 
     def picture(self, text: str, above: str = "", below: str = "") -> Picture:
         buffer = io.StringIO()

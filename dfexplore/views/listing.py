@@ -53,6 +53,7 @@ def source(
         hue, key = ties.get(owner, ("", ""))
         named = f' data-owner="{text(shortened(owner, 16))}"' if key and owner != previous else ""
         style = f"dfx-line{hue}{' dfx-faulty' * (number in marks)}"
+        style += " dfx-parameter" * ("*restrict " in line)
         message = (
             f'<span class="dfx-message">{text(marks[number])}\n</span>' if number in marks else ""
         )

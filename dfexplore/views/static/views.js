@@ -82,7 +82,9 @@ export function pick(root, onPick) {
 function firstMarked(root) {
   const order = [".dfx-selected", ".dfx-end-of-edge", ".dfx-related"];
   const outsideHelpers = (state) => root.querySelector(`${state}:not(.dfx-listing > details *)`);
-  return order.map(outsideHelpers).find(Boolean);
+  // What an operator computes says more than the pointer that it needs.
+  const best = (state) => outsideHelpers(`${state}:not(.dfx-parameter)`) ?? outsideHelpers(state);
+  return order.map(best).find(Boolean);
 }
 
 /** Unfolds and scrolls `pane`, and never the page, to show the selection. */
@@ -97,7 +99,8 @@ export function reveal(pane) {
     const box = element.getBoundingClientRect();
     return box.height && box.top >= frame.top && box.bottom <= frame.bottom;
   };
-  if (inView(first) || [...pane.querySelectorAll(".dfx-selected")].some(inView)) return;
+  const isEnough = (element) => inView(element) && !element.matches(".dfx-parameter");
+  if (inView(first) || [...pane.querySelectorAll(".dfx-selected")].some(isEnough)) return;
   const above = first.matches("summary") ? 4 : frame.height / 4;
   pane.scrollTop += first.getBoundingClientRect().top - frame.top - above;
 }
