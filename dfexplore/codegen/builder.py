@@ -11,6 +11,7 @@ from dfexplore import targets
 from dfexplore.codegen.emitter import Emitter
 from dfexplore.codegen.fingerprint import fingerprint
 from dfexplore.codegen.kernel import Argument, Kernel, Line, Schedule
+from dfexplore.codegen.library import WIDE_VECTORS
 from dfexplore.codegen.names import identifier
 from dfexplore.codegen.source import INDENT
 from dfexplore.codegen.syntax import STORAGE
@@ -92,7 +93,7 @@ class KernelBuilder(Emitter):
         if self.target.kind == "gpu" and self.window.local_size is not None:
             head.append(f"__attribute__((reqd_work_group_size({self.window.local_size[0]}, 1, 1)))")
         if self.tuned and self.target.kind == "cpu" and self.target.lanes == 16:
-            head.append("__attribute__((min_vector_width(512)))  // or vectors are split in two")
+            head.append(WIDE_VECTORS)
         top = ["{", *(INDENT + declaration for declaration in self.declarations)]
         return [
             *(Line(text, self.root) for text in (*head, f"__kernel void {name}(")),

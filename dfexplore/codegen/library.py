@@ -6,6 +6,9 @@ from string import Template
 
 from dfexplore.codegen.syntax import suffix
 
+WIDE_VECTORS = "__attribute__((min_vector_width(512)))  // or vectors are split in two"
+"""For a kernel that computes on 16 lanes."""
+
 # The coefficients are minimax fits of the relative error. With float32 rounding, exp is
 # within 1 ulp, and tanh and erf within 6. Each comparison below lets a NaN through.
 _REDUCED_EXP = """\

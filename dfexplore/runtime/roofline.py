@@ -6,6 +6,7 @@ from typing import Any
 
 from dfexplore import devices, targets
 from dfexplore.codegen.kernel import Window
+from dfexplore.codegen.library import WIDE_VECTORS
 from dfexplore.runtime import progress
 from dfexplore.runtime.manifest import Launch, Slot
 from dfexplore.runtime.session import Session
@@ -67,7 +68,7 @@ def _measure(session: Session) -> Ceilings:
 
     lanes, steps = (target.lanes, 20_000) if on_cpu else (1, 4096)
     items = target.units * (8 if on_cpu else 16 * local[0])
-    source = _MULTIPLY_ADD.format(
+    source = WIDE_VECTORS * (lanes == 16) + _MULTIPLY_ADD.format(
         vector=f"float{lanes if on_cpu else ''}", chains=_CHAINS, steps=steps
     )
     slots = _floats(_CHAINS * lanes), _floats(items * lanes)
