@@ -275,6 +275,9 @@ class Emitter(Memory):
 
     def _assign_by_lane(self, result: Value, node: Expr) -> None:
         scalars = self.tile("by_lane", result.lanes, dtype=result.dtype)
+        if isinstance(node, Lookup) and self.target.kind == "cpu":
+            # Left rolled, this loop has made PoCL 7.1 compile a kernel to an endless loop.
+            self.line("#pragma unroll")
         with self.each_lane() as lane:
             self._assign(Value(f"{scalars.name}[{lane}]", result.dtype), node)
         joined = self.joined(scalars)
