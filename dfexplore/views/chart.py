@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import threading
 import warnings
@@ -10,11 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from dfexplore.views.assets import palette
 from dfexplore.views.markup import linked, svg_title
 from dfexplore.views.view import Picture, checked_width
 
-CHARACTER_WIDTH = 7
+CHARACTER_WIDTH, LEGEND_ROW = 5.5, 17
 """Points, roughly."""
 SERIES = ("accent", "stored", "good", "complex", "bad", "muted")
 MARKERS = "osD^vP"
@@ -68,10 +71,17 @@ class Chart:
         line.grid(True)
 
     def legend(self) -> None:
-        """Lists the labelled artists above the axes."""
-        longest = max(map(len, self.axes.get_legend_handles_labels()[1]), default=0)
-        room = 0.85 * self.figure.get_figwidth() * 72
-        columns = max(1, int(room / CHARACTER_WIDTH) // (longest + 5))
+        """Lists the labelled artists above the axes, which give way if that takes several rows."""
+        (width, height), box = self.size, self.axes.get_position()
+        labels = self.axes.get_legend_handles_labels()[1]
+        entries = [(len(label) + 5) * CHARACTER_WIDTH for label in labels]
+
+        def fits(columns: int) -> bool:
+            return sum(map(max, np.array_split(entries, columns))) <= (1 - box.x0) * width
+
+        columns = max(filter(fits, range(1, len(labels) + 1)), default=1)
+        more = (math.ceil(len(labels) / columns) - 1) * LEGEND_ROW / height
+        self.axes.set_position((box.x0, box.y0, box.width, box.height - more))
         self.axes.legend(loc="lower left", bbox_to_anchor=(0, 1.02), ncols=columns, borderaxespad=0)
 
     def picture(self, text: str, above: str = "", below: str = "") -> Picture:
