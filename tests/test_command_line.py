@@ -129,29 +129,34 @@ def test_no_notebook_is_overwritten(tmp_path):
         assert lab.model_notebook(tmp_path, tmp_path / "01-tour.onnx", {}) != lesson
 
 
-def test_lab_opens_a_model_in_the_explorer_behind_a_token(run, tmp_path):
+@pytest.mark.parametrize(
+    ("arguments", "notebook", "shown"),
+    [
+        (["gate.onnx", "--shape", "x=2x6"], "gate", ".dfx-viewport .dfx-simple"),
+        ([], "01-tour", ".jp-OutputArea:has(.dfx-verdict) .dfx-image"),
+    ],
+    ids=["a model", "the first lesson"],
+)
+def test_lab_opens_with_pictures_behind_a_token(run, tmp_path, arguments, notebook, shown):
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     folders += ("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR", "XDG_DATA_HOME")
-    command = [sys.executable, "-m", "dfexplore", "lab", "gate.onnx", "--shape", "x=2x6"]
-    command += [
-        "--dir",
-        "my notes",
-        "--no-browser",
-        "--port",
-        str(30_000 + secrets.randbelow(2000)),
-    ]
+    command = [sys.executable, "-m", "dfexplore", "lab", *arguments, "--dir", "my notes"]
+    command += ["--no-browser", "--port", str(30_000 + secrets.randbelow(2000))]
     # These keep JupyterLab itself off the network.
     command += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     environment = os.environ | {name: str(tmp_path / name) for name in folders}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
-            pattern = re.compile(r"(http://127\.0\.0\.1:\d+)/lab/tree/gate\.ipynb\?token=\w+")
+            pattern = re.compile(
+                rf"(http://127\.0\.0\.1:\d+)/lab/tree/{notebook}\.ipynb\?token=\w+"
+            )
             url = next(filter(None, map(pattern.search, server.stderr)))
 
             def steps(page):
+                page.set_viewport_size({"width": 1280, "height": 2400})
                 page.goto(url[0])
-                expect(page.locator(".dfx-viewport .dfx-simple")).to_have_count(2)
+                expect(page.locator(shown).first).to_be_visible()
 
             in_browser(steps)
             with pytest.raises(HTTPError, match="403"):

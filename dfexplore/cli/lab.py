@@ -17,6 +17,8 @@ from dfexplore.cli import models
 from dfexplore.errors import Error
 
 FIRST_LESSON = "01-tour.ipynb"
+OPENING_CELLS = (0, 2)
+"""The first lesson's diagram and timing plot. The cell between waits for the reader's guess."""
 DEFAULT_FOLDER = "~/dfexplore-notebooks"
 
 
@@ -40,6 +42,7 @@ def run(options: argparse.Namespace) -> None:
     if options.model is not None:
         models.open_model(options.model, shapes)  # so that a mistake shows here, in the terminal
     try:
+        is_first_time = not (folder / FIRST_LESSON).exists()
         copy_course(folder)
         model = options.model and model_notebook(folder, options.model.resolve(), shapes)
     except OSError as error:
@@ -47,13 +50,13 @@ def run(options: argparse.Namespace) -> None:
     print(f"Your notebooks are in {folder}", flush=True)
     arguments = [f"--ServerApp.root_dir={folder}", *["--no-browser"] * options.no_browser]
     arguments += [f"--port={options.port}"] * (options.port is not None)
-    if (folder / (name := model.name if model else FIRST_LESSON)).exists():
-        arguments.append(f"--LabApp.default_url=/lab/tree/{quote(name)}")
+    name = model.name if model else FIRST_LESSON
+    arguments.append(f"--LabApp.default_url=/lab/tree/{quote(name)}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         # Containers often have no other user.
         print("You are root, so code in the notebooks runs as root.", file=sys.stderr)
         arguments.append("--ServerApp.allow_root=True")
-    _serve([*arguments, *options.jupyter], model)
+    _serve([*arguments, *options.jupyter], name if model or is_first_time else None)
 
 
 def course() -> Path:
@@ -101,17 +104,17 @@ def _sources(path: Path) -> list[str]:
         return []
 
 
-def _serve(arguments: list[str], model: Path | None) -> None:
+def _serve(arguments: list[str], fresh: str | None) -> None:
     from jupyterlab.labapp import LabApp
 
     server = LabApp.initialize_server(argv=arguments)
-    if model is not None:
-        server.io_loop.run_sync(lambda: _run_ahead(server, model.name))
+    if fresh is not None:
+        server.io_loop.run_sync(lambda: _run_ahead(server, fresh))
     server.start()
 
 
 async def _run_ahead(server: Any, name: str) -> None:
-    """Runs the model's notebook in the session that the browser will join.
+    """Runs the opening of a notebook that holds no work yet, in the session that the browser joins.
 
     JupyterLab runs nothing on opening a notebook, but it does show a running kernel's widgets.
     """
@@ -123,19 +126,20 @@ async def _run_ahead(server: Any, name: str) -> None:
     notebook = nbformat.from_dict(stored["content"])
     session = await server.session_manager.create_session(name, name, "notebook", "python3")
     client = server.kernel_manager.get_kernel(session["kernel"]["id"]).client()
-    cell = next(cell for cell in notebook.cells if cell.source.strip())
-    cell.outputs, cell.execution_count = [], 1
+    code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
 
     def keep(message: dict[str, Any]) -> None:
-        if message["msg_type"] in ("execute_result", "error"):
+        if message["msg_type"] in ("execute_result", "display_data", "stream", "error"):
             cell.outputs.append(nbformat.v4.output_from_msg(message))
 
     client.start_channels()
     try:
         await client.wait_for_ready(timeout=120)
-        await client.execute_interactive(cell.source, output_hook=keep)
+        for number, cell in enumerate((code[n] for n in OPENING_CELLS if n < len(code)), 1):
+            cell.outputs, cell.execution_count = [], number
+            await client.execute_interactive(cell.source, output_hook=keep)
+            # Saving signs a notebook whose cells are trusted, and only then are its widgets shown.
+            cell.metadata.trusted = True
     finally:
         client.stop_channels()
-    # Saving signs a notebook whose cells are trusted, and only then are its widgets shown.
-    cell.metadata.trusted = True
     await ensure_async(contents.save({"type": "notebook", "content": notebook}, name))
