@@ -25,7 +25,7 @@ def pytest_configure(config):
         os.environ[f"XDG_{kind.upper()}_HOME"] = path
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def new_session():
     """Forgets the custom operators afterwards. Calling it does so at once, as a restart would."""
     before = dict(REGISTRY)
