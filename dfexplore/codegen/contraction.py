@@ -17,7 +17,6 @@ from dfexplore.codegen.kernel import Packing
 from dfexplore.formula.evaluate import Evaluator
 from dfexplore.formula.expr import Expr, Read, Reduce, walk
 from dfexplore.formula.index import Index, Var, bind, unflatten
-from dfexplore.fusion.attention import bare
 from dfexplore.fusion.frame import Frame, Store
 from dfexplore.fusion.placement import volume
 
@@ -68,15 +67,10 @@ def _products(frame: Frame, k: KernelBuilder) -> Iterator[Product]:
             default=0,
         )
 
+    ready = [(store, last_needed(store)) for store in frame.stores]
     for place, (reduction, step) in enumerate(frame.reductions.items()):
-        stores = tuple(store for store in frame.stores if last_needed(store) == place)
+        stores = tuple(store for store, after in ready if after == place)
         yield Product(reduction, k.owners[step], stores)
-
-
-def constant_read(operand: Expr) -> Read | None:
-    """The operand's read, if it is nothing but a view of a constant."""
-    read = bare(operand)
-    return read if isinstance(read, Read) and read.tensor.data is not None else None
 
 
 def packed_pointer(

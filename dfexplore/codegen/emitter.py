@@ -27,11 +27,12 @@ from dfexplore.formula.expr import (
     Lookup,
     Read,
     Reduce,
+    bare,
     walk,
 )
-from dfexplore.formula.index import Index, Var, flatten
+from dfexplore.formula.index import Index, Var, flatten, step_number
 from dfexplore.formula.primitives import EXP, WHERE
-from dfexplore.fusion.attention import bare, never_positive
+from dfexplore.fusion.attention import never_positive
 from dfexplore.fusion.plan import Group
 from dfexplore.targets import Target
 
@@ -220,7 +221,7 @@ class Emitter(Memory):
         accumulator = Accumulator(self, node, self.width(node), node.length, name)
         unroll = True if self.tuned and node.variables[-1].extent <= UNROLLED_TAPS else None
         with self.loops(node.variables, unroll) as counters, self.at(counters):
-            accumulator.add(self.value(node.body), flatten(tuple(counters.values()), node.extents))
+            accumulator.add(self.value(node.body), step_number(counters))
         return accumulator.result()
 
     def _assign(self, result: Value, node: Expr) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dfexplore.codegen import winograd_transforms as transforms
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, Product, constant_read
-from dfexplore.formula.expr import Bound, Computed, Expr, Read
+from dfexplore.codegen.contraction import Contraction, Product
+from dfexplore.formula.expr import Bound, Computed, Expr, Read, constant_read
 from dfexplore.formula.functions import guard
 from dfexplore.formula.index import Index, Var, unflatten
 

@@ -228,6 +228,19 @@ def call(primitive: p.Primitive, *arguments: Value) -> Expr:
     return Call(primitive, tuple(a if isinstance(a, Expr) else Const(a, dtype) for a in arguments))
 
 
+def bare(node: Expr) -> Expr:
+    """An expression without the names around it."""
+    while isinstance(node, Computed):
+        node = node.body
+    return node
+
+
+def constant_read(operand: Expr) -> Read | None:
+    """The operand's read, if it is nothing but a view of a constant."""
+    read = bare(operand)
+    return read if isinstance(read, Read) and read.tensor.data is not None else None
+
+
 def walk(*roots: Expr, enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
     """Every node once, children first. `enter` says which nodes' children to visit."""
     seen: set[Expr] = set()

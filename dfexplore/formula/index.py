@@ -244,6 +244,11 @@ def flatten(position: Position, shape: tuple[int, ...]) -> Index:
     return _recombine(weighted_sum(list(zip(position, strides(shape), strict=True))))
 
 
+def step_number(counters: Mapping[Var, Index]) -> Index:
+    """Which turn of nested loops it is, from a value for each loop, the outermost first."""
+    return flatten(tuple(counters.values()), tuple(var.extent for var in counters))
+
+
 def unflatten(offset: Index, shape: Sequence[int]) -> Position:
     """The position at a row-major offset, which must lie inside the shape."""
     size = math.prod(shape)

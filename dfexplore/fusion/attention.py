@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dfexplore import dtypes
 from dfexplore.formula import primitives as p
-from dfexplore.formula.expr import Call, Computed, Const, Convert, Expr, Loop, Reduce, walk
+from dfexplore.formula.expr import Call, Const, Convert, Expr, Loop, Reduce, bare, walk
 from dfexplore.formula.index import Var
 
 
@@ -34,13 +34,6 @@ class Attention:
     """The axis along which queries share their keys and values, if there is one."""
     key: Var
     channel: Var
-
-
-def bare(node: Expr) -> Expr:
-    """An expression without the names around it."""
-    while isinstance(node, Computed):
-        node = node.body
-    return node
 
 
 def _unrounded(node: Expr) -> tuple[Expr, bool]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dfexplore.components import Component, ComponentGraph
 from dfexplore.formula.tensor import Shape, Tensor
 from dfexplore.fusion.cost import estimate, frame_cost
+from dfexplore.fusion.edges import is_view
 from dfexplore.fusion.frame import Frame, arrange
 from dfexplore.fusion.placement import formula_of
 from dfexplore.fusion.plan import Cost
@@ -152,7 +153,7 @@ class Partition:
             pointwise = Pointwise(
                 step.shape, formulas[0].flops * step.size, instructions * step.size
             )
-        only_views = component.kind is not Kind.OUTPUT and all(f.is_view for f in formulas)
+        only_views = is_view(component)
         stored = tuple(tensor for tensor in component.results if tensor in self.graph.readers)
         inputs = dict.fromkeys(component.inputs)
         if component.kind is Kind.OUTPUT:

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dfexplore.formula.expr import Loop, Read
+from dfexplore.formula.expr import Loop, Read, bare, constant_read
 from dfexplore.formula.index import Var
 from dfexplore.formula.tensor import Tensor
-from dfexplore.fusion.attention import bare
 from dfexplore.fusion.placement import formula_of, volume
 from dfexplore.targets import Target
 
@@ -99,6 +98,5 @@ def _is_pointwise_convolution(frame: Frame) -> bool:
     if len(frame.reductions) != 1 or frame.roles.batch or len(frame.roles.n) != 1:
         return False
     (reduction,) = frame.reductions
-    weights = bare(reduction.body.children[1])
-    is_constant = isinstance(weights, Read) and weights.tensor.data is not None
+    is_constant = constant_read(reduction.body.children[1]) is not None
     return is_constant and len(reduction.variables) == 1 and len(frame.roles.m) >= 2

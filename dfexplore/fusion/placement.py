@@ -7,7 +7,17 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from dfexplore.formula.expr import Bound, Loop, Read
-from dfexplore.formula.index import ZERO, Index, Position, Var, bind, digit, flatten, unflatten
+from dfexplore.formula.index import (
+    ZERO,
+    Index,
+    Position,
+    Var,
+    bind,
+    digit,
+    flatten,
+    step_number,
+    unflatten,
+)
 from dfexplore.formula.tensor import Formula, Tensor
 
 
@@ -31,7 +41,7 @@ def formula_of(step: Tensor) -> Formula:
 
 def in_step(targets: Sequence[Var], sources: Sequence[Var]) -> dict[Var, Index]:
     """Runs `targets` through their values as `sources` run through theirs."""
-    offset = flatten(tuple(sources), tuple(var.extent for var in sources))
+    offset = step_number({var: var for var in sources})
     return bind(targets, unflatten(offset, [var.extent for var in targets]))
 
 
@@ -117,7 +127,7 @@ class Placement:
                 position = tuple(next(counters) if n > 1 else ZERO for n in tensor.shape)
                 return position, tuple(Bound(var, 0, n) for var, n in pairs if var.extent > n)
             if volume(variables) >= tensor.size:
-                offset = flatten(variables, tuple(var.extent for var in variables))
+                offset = step_number({var: var for var in variables})
                 inside = Bound(offset, 0, tensor.size)
                 return unflatten(offset, tensor.shape), () if inside.always else (inside,)
         return None

@@ -158,12 +158,12 @@ class _Planner:
                 first, second = (self.partition.home[component] for component in pair)
                 if first is not second and first not in self.partition.sources(second):
                     candidate = Candidate(self.partition, [first, second], pair[0], pair[1], tensor)
-                    if first.stored and self._can_run_together(first, second):
+                    if first.stored and self._can_run_together(candidate):
                         self._decide(candidate)
 
-    def _can_run_together(self, first: Cluster, second: Cluster) -> bool:
+    def _can_run_together(self, candidate: Candidate) -> bool:
         try:
-            self.partition.between(first, second)
+            _ = candidate.ahead
         except Misfit:
             return False
         return True

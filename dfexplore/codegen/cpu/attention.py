@@ -8,14 +8,13 @@ from dataclasses import replace
 
 from dfexplore.codegen import online_softmax as online
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.cpu.operands import step_number
 from dfexplore.codegen.cpu.staging import is_plain, scalar, stage
 from dfexplore.codegen.cpu.tile import Tiling, cells, multiply_step, new_sums, tilings
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.sampler import Sampler
 from dfexplore.codegen.syntax import Value
 from dfexplore.formula.expr import Reduce
-from dfexplore.formula.index import ZERO, Index, Var
+from dfexplore.formula.index import ZERO, Index, Var, step_number
 
 KEYS_PER_BLOCK = 64
 """Their scores stay in the first-level cache between the two products."""

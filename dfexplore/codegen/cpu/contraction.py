@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, Product, constant_read
+from dfexplore.codegen.contraction import Contraction, Product
 from dfexplore.codegen.cpu import dots, halo, operands, winograd
-from dfexplore.codegen.cpu.operands import LeftReader, Window, step_number
+from dfexplore.codegen.cpu.operands import LeftReader, Window
 from dfexplore.codegen.cpu.products import Tiles
 from dfexplore.codegen.cpu.shares import (
     FAR_BYTES_PER_CYCLE,
@@ -18,8 +18,8 @@ from dfexplore.codegen.cpu.staging import is_plain
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.nest import Uses
-from dfexplore.formula.expr import Expr
-from dfexplore.formula.index import Index
+from dfexplore.formula.expr import Expr, constant_read
+from dfexplore.formula.index import Index, step_number
 from dfexplore.fusion.placement import volume
 
 FIRST_CACHE_BYTES = 16 << 10

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dfexplore.codegen.accumulator import folded
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, constant_read
+from dfexplore.codegen.contraction import Contraction
 from dfexplore.codegen.cpu.tile import cells, new_sums
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.nest import Uses, shared_loops
 from dfexplore.codegen.row import fresh_lanes
 from dfexplore.codegen.sampler import Sampler
 from dfexplore.formula import primitives as p
+from dfexplore.formula.expr import constant_read
 
 THIN = 8
 """With fewer rows, transposing the right operand does not pay; fewer columns waste lanes."""

@@ -12,7 +12,7 @@ from dfexplore.codegen.cpu import operands
 from dfexplore.codegen.cpu.operands import LeftReader
 from dfexplore.codegen.cpu.products import Tiles
 from dfexplore.codegen.cpu.staging import put
-from dfexplore.codegen.cpu.tile import MAX_WISHED_SUMS
+from dfexplore.codegen.cpu.tile import MAX_ROWS, MAX_WISHED_SUMS
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.sampler import Sampler
@@ -55,7 +55,9 @@ class Band:
 
 def fits(k: KernelBuilder, halo: Halo, wish: Schedule) -> bool:
     """Whether the band leaves room for one tile's rows of the second product."""
-    staged = 4 * min(wish.m0 or 8, MAX_WISHED_SUMS) * next(iter(halo.second.reductions)).length
+    staged = (
+        4 * min(wish.m0 or MAX_ROWS, MAX_WISHED_SUMS) * next(iter(halo.second.reductions)).length
+    )
     return halo.band(k.target) is not None and staged < k.target.local_bytes // 3
 
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 
 from dfexplore.codegen.builder import KernelBuilder
+from dfexplore.codegen.cpu.shares import ELEMENTS_PER_ITEM
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.nest import Nest, Uses, named_extents, shared_loops
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.fusion.placement import volume
-
-ELEMENTS_PER_ITEM = 8192
-"""On a CPU: enough to hide the cost of starting a work-item, and few enough to share evenly."""
 
 
 def write_map(k: KernelBuilder, wish: Schedule) -> Kernel:

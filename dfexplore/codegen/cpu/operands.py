@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -149,7 +149,3 @@ class PackedRight:
         self.k.note_reads(self.product.right)
         offset = self.offset(panel, step, vector * self.tiling.lanes + lane)
         return self.k.load_from(self.pointer, "float32", offset)
-
-
-def step_number(counters: Mapping[Var, Index]) -> Index:
-    return flatten(tuple(counters.values()), tuple(var.extent for var in counters))

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from dfexplore.codegen.builder import KernelBuilder
-from dfexplore.codegen.contraction import Contraction, Product, constant_read
-from dfexplore.codegen.cpu.operands import LeftReader, PackedRight, step_number
+from dfexplore.codegen.contraction import Contraction, Product
+from dfexplore.codegen.cpu.operands import LeftReader, PackedRight
 from dfexplore.codegen.cpu.tile import MAX_ROWS, Tiling, cells, multiply_step, new_sums, tilings
 from dfexplore.codegen.cpu.transposed import across_vectors, down_columns, is_transposed
 from dfexplore.codegen.kernel import Schedule
 from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
-from dfexplore.formula.index import Index, Var
+from dfexplore.formula.expr import constant_read
+from dfexplore.formula.index import Index, Var, step_number
 from dfexplore.fusion.placement import volume
 
 STRIP_CYCLES = 8

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from dfexplore.codegen.accumulator import Accumulator
 from dfexplore.codegen.builder import KernelBuilder
+from dfexplore.codegen.cpu.shares import ELEMENTS_PER_ITEM
 from dfexplore.codegen.kernel import Kernel, Schedule
 from dfexplore.codegen.nest import Nest, Uses, named_extents, shared_loops
 from dfexplore.codegen.row import Step, Walk, fresh_lanes, write_passes
@@ -18,7 +19,6 @@ from dfexplore.formula.index import ZERO, Index, Var, flatten
 from dfexplore.fusion.frame import Frame, Store
 from dfexplore.fusion.placement import volume
 
-ELEMENTS_PER_ITEM = 8192
 ROWS_AT_ONCE = 4
 STRIPS_AT_ONCE = 8
 """Where lanes are rows, each turn jumps far in memory, so it should take much from there."""

@@ -12,6 +12,8 @@ from dfexplore.codegen.sampler import Sampler
 from dfexplore.formula.index import Index
 from dfexplore.targets import Target
 
+ELEMENTS_PER_ITEM = 8192
+"""Of a map or rows: enough to hide a work-item's start, and few enough to share evenly."""
 ITEM_CYCLES = 150
 """What starting a work-item costs."""
 FAR_BYTES_PER_CYCLE = 24

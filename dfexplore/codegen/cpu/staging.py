@@ -11,9 +11,8 @@ from dfexplore.codegen.memory import Tile
 from dfexplore.codegen.nest import Nest, Uses
 from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
-from dfexplore.formula.expr import Expr, Read
-from dfexplore.formula.index import Index, Var, flatten
-from dfexplore.fusion.attention import bare
+from dfexplore.formula.expr import Expr, Read, bare
+from dfexplore.formula.index import Index, Var, step_number
 from dfexplore.fusion.placement import volume
 
 
@@ -50,7 +49,7 @@ def stage(
     best = free.lane_loop(k.target.lanes)
     inner = [var for var, value in free.values.items() if best in value.free][-1:]
     order = [var for var in free.values if var not in inner] + inner
-    offset = flatten(tuple(order), tuple(var.extent for var in order))
+    offset = step_number({var: var for var in order})
     nest = Nest(order, Uses((*uses.offsets, offset), uses.subjects, uses.choices))
     tile = k.tile(name, volume(order), local=True)
     *outer, along = nest.loops or [Var("alone", 1)]

@@ -10,7 +10,7 @@ from dfexplore.codegen import winograd_transforms as transforms
 from dfexplore.codegen.accumulator import folded
 from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.contraction import Contraction
-from dfexplore.codegen.cpu.operands import PackedRight, step_number
+from dfexplore.codegen.cpu.operands import PackedRight
 from dfexplore.codegen.cpu.shares import (
     FAR_BYTES_PER_CYCLE,
     Shares,
@@ -28,7 +28,7 @@ from dfexplore.codegen.sampler import Sampler, fit_lanes
 from dfexplore.codegen.syntax import Value
 from dfexplore.formula import primitives as p
 from dfexplore.formula.expr import Bound
-from dfexplore.formula.index import ZERO, Index, Position, Var
+from dfexplore.formula.index import ZERO, Index, Position, Var, step_number
 from dfexplore.fusion.placement import volume
 
 MIN_CHANNELS = 16

@@ -13,9 +13,8 @@ from dfexplore.codegen.builder import KernelBuilder
 from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.syntax import Value, literal, suffix
 from dfexplore.formula import primitives as p
-from dfexplore.formula.expr import Bound, Call, Computed, Const, Convert, Expr, Read, walk
+from dfexplore.formula.expr import Bound, Call, Computed, Const, Convert, Expr, Read, bare, walk
 from dfexplore.formula.index import Index
-from dfexplore.fusion.attention import bare
 
 ROUND_PAIR = """\
 // One by one: beside a barrier, PoCL 3.0 misreads a pair from private memory.

@@ -10,16 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from dfexplore.codegen.bounds import at_lane
-from dfexplore.codegen.contraction import constant_read, packed_pointer
+from dfexplore.codegen.contraction import packed_pointer
 from dfexplore.codegen.gpu import ptx
 from dfexplore.codegen.gpu.builder import GpuBuilder
 from dfexplore.codegen.gpu.matrix import Grain, Matrix, shared_tile, spread
 from dfexplore.codegen.gpu.panels import Pool, piece_lanes
 from dfexplore.codegen.nest import Uses
 from dfexplore.codegen.sampler import Sampler
-from dfexplore.formula.expr import Bound, Call, Const, Expr, Guard, Read, Reduce, walk
-from dfexplore.formula.index import ZERO, Index, Var, flatten
-from dfexplore.fusion.attention import bare
+from dfexplore.formula.expr import (
+    Bound,
+    Call,
+    Const,
+    Expr,
+    Guard,
+    Read,
+    Reduce,
+    bare,
+    constant_read,
+    walk,
+)
+from dfexplore.formula.index import ZERO, Index, Var, flatten, step_number
 from dfexplore.fusion.placement import volume
 from dfexplore.targets import Target
 
@@ -269,5 +279,5 @@ def _packed(
     pointer = packed_pointer(
         k, read, [*batch, *own], layout, math.prod(shape), arrange, read.tensor.dtype
     )
-    matrix = flatten(tuple(k.bound(var) for var in batch), tuple(var.extent for var in batch))
+    matrix = step_number({var: k.bound(var) for var in batch})
     return pointer, flatten((matrix, block, ZERO, ZERO), shape)
